@@ -1,0 +1,53 @@
+/* cail.conf and its drop-ins. */
+#ifndef CAILD_CONFIG_H
+#define CAILD_CONFIG_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "cail-types.h"
+
+#define CONFIG_TEXT_MAX 200
+#define WORKERS_MAX 64
+
+/* Plain data: copy it by assignment. */
+struct config {
+    /* [daemon] */
+    char socket[CONFIG_TEXT_MAX];
+    uint64_t workers;
+    char worker_cpus[CONFIG_TEXT_MAX]; /* see placement_bind() */
+    bool assist;
+    uint64_t timeout_s;
+    uint64_t spin_us;   /* how long a worker polls after its last work */
+    uint64_t log_level; /* a syslog priority */
+
+    /* [network] */
+    char listen[CONFIG_TEXT_MAX];
+    char key_file[CONFIG_TEXT_MAX];
+    uint64_t transport; /* enum transport_choice */
+
+    /* [tuning] */
+    struct cail_tuning tuning;
+
+    /* [limits], for each user */
+    uint64_t max_connections;
+    uint64_t max_groups;
+    uint64_t max_shared_memory; /* clients' memory that the daemon touches, and its work areas */
+    uint64_t max_device_memory;
+};
+
+/*
+ * Read @path, then @path.d/ *.conf. A NULL @path means the default file, which may be absent.
+ * Writes one line for every error to @problems and then returns -EINVAL.
+ */
+int config_load(const char *path, FILE *problems, struct config *ret_config);
+
+/* The merged settings, as a file that config_load() reads back. */
+void config_print(const struct config *config, FILE *out);
+
+/* Take what can change at run time from @fresh, and name each other changed key to @on_held. */
+void config_reload(struct config *running, const struct config *fresh,
+                   void (*on_held)(void *arg, const char *key), void *arg);
+
+#endif

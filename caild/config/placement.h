@@ -1,0 +1,17 @@
+#ifndef CAILD_PLACEMENT_H
+#define CAILD_PLACEMENT_H
+
+#include <pthread.h>
+#include <stddef.h>
+
+#include "proto/error.h"
+
+/*
+ * Bind @count worker threads as @worker_cpus says: "any" leaves them to the kernel, a list such
+ * as "14,15" or "0-3" gives them one processor each in turn, and "near:DEVICE" keeps them on the
+ * processors closest to a network, RDMA or PCI device.
+ */
+int placement_bind(const char *worker_cpus, const pthread_t *threads, size_t count,
+                   struct error *err);
+
+#endif

@@ -1,0 +1,38 @@
+/* The one interpreter of schedules, for any memory and any way of moving data. */
+#ifndef CAILD_RUN_H
+#define CAILD_RUN_H
+
+#include "caild/algorithms/schedule.h"
+#include "caild/engine/memory.h"
+
+struct run {
+    const struct schedule *schedule;
+    struct memory *memory;
+    char *area; /* schedule->extent elements */
+    enum cail_type type;
+    enum cail_op op;
+    /* Start the send or receive @step on @data. The carrier calls run_transferred() when it has
+     * finished, which may be at once. */
+    int (*transfer)(struct run *run, const struct step *step, void *data, size_t bytes);
+    void *carrier;
+
+    size_t next;        /* starts at 0 */
+    unsigned in_flight; /* starts at 0 */
+};
+
+/* Take every step that can be taken. 1 when finished, 0 while it waits, or an error. */
+int run_advance(struct run *run);
+
+static inline void run_transferred(struct run *run)
+{
+    run->in_flight--;
+}
+
+/*
+ * Run all @count participants of one collective to their end in this thread, as copies within
+ * their memory. Sets each run's @transfer and @carrier. Allocates nothing.
+ * -EDEADLK if the schedules do not fit each other.
+ */
+int run_together(struct run *runs, size_t count);
+
+#endif

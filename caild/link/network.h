@@ -1,0 +1,141 @@
+/*
+ * Authenticated, reliable, ordered connections to other daemons, over RDMA or TCP. One thread
+ * at a time. Nothing here blocks, and events are raised only inside network_poll().
+ */
+#ifndef CAILD_NETWORK_H
+#define CAILD_NETWORK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "proto/card.h"
+#include "proto/error.h"
+
+struct network;
+struct peer;
+
+enum transport_choice {
+    TRANSPORT_AUTO,
+    TRANSPORT_RDMA,
+    TRANSPORT_TCP
+};
+
+struct network_settings {
+    const char *listen; /* ADDRESS:PORT, [ADDRESS]:PORT or INTERFACE:PORT; empty for no port */
+    const char *key_file;
+    enum transport_choice transport;
+    uint64_t timeout_ns; /* for a silent peer, and for connecting */
+};
+
+/* Memory that bulk transfers may use. @registration starts as NULL and belongs to the network. */
+struct region {
+    char *base;
+    size_t bytes;
+    void *registration;
+};
+
+/* A receiver's permission to write one bulk transfer. It travels in the caller's own message. */
+struct grant {
+    uint64_t address;
+    uint32_t key;
+    uint32_t id; /* the receiver's choice */
+};
+
+/* Handlers may call any peer_*() function. */
+struct network_events {
+    /* @peer is now up or down. When down, all its writes have ended and it touches no memory. */
+    void (*changed)(void *arg, struct peer *peer);
+    /* @data is 8-byte aligned and valid during the call. A negative return drops the link. */
+    int (*message)(void *arg, struct peer *peer, const void *data, size_t bytes);
+    /* Where the transfer for grant @id belongs. NULL drops the link. */
+    void *(*claim)(void *arg, struct peer *peer, uint32_t id, size_t bytes);
+    /* The transfer that was claimed has arrived. */
+    void (*filled)(void *arg, struct peer *peer, uint32_t id);
+    /* The data of a peer_write() is no longer needed, whether or not it arrived. */
+    void (*written)(void *arg, void *token);
+    void *arg;
+};
+
+/* -EINVAL for what a change of configuration must fix (the address, the key). */
+int network_new(const struct network_settings *settings, const struct network_events *events,
+                struct network **ret_network, struct error *err);
+/* Raises no events. Takes NULL. */
+void network_free(struct network *network);
+void network_set_timeout(struct network *network, uint64_t timeout_ns);
+
+/* Do a bounded amount of work. True if data moved; heartbeats do not count. */
+bool network_poll(struct network *network, uint64_t now);
+
+/*
+ * Before sleeping: arm network_fd(), and return when network_poll() is next due, which is @now
+ * or earlier if there is work, and UINT64_MAX if only the descriptor can bring any.
+ */
+uint64_t network_arm(struct network *network, uint64_t now);
+int network_fd(const struct network *network);
+
+/* True when nothing that was sent is still queued here. */
+bool network_flushed(const struct network *network);
+
+void network_card(const struct network *network, uid_t uid, struct card *ret_card);
+
+/*
+ * Verify that @card was signed for @uid and return a reference to its daemon, dialling it unless
+ * there is a link. -EHOSTUNREACH, with @err naming the host, the cause and the remedy.
+ */
+int network_peer(struct network *network, const struct card *card, uid_t uid,
+                 struct peer **ret_peer, struct error *err);
+/* The link stays, for the next job. */
+void peer_unref(struct peer *peer);
+
+/* Down is final for this object; network_peer() then makes a new one. */
+enum peer_state {
+    PEER_CONNECTING,
+    PEER_UP,
+    PEER_DOWN
+};
+enum peer_state peer_state(const struct peer *peer);
+const char *peer_error(const struct peer *peer); /* why it is down: host, cause and remedy */
+uint64_t peer_node(const struct peer *peer);
+
+/* The largest message, head and payload together. At least 1024, and equal at both ends. */
+size_t peer_message_max(const struct peer *peer);
+
+/*
+ * Send one message; what cannot leave at once is copied. Messages and writes arrive in order.
+ * A failure, or a peer that is not up, takes the peer down and is reported by events alone.
+ */
+void peer_send(struct peer *peer, const void *head, size_t head_bytes, const void *payload,
+               size_t payload_bytes);
+
+/* Fill in the address and key that let @peer write at @data in @region. */
+int peer_expose(struct peer *peer, struct region *region, void *data, struct grant *grant,
+                struct error *err);
+
+/* Write under @grant. Exactly one written event follows, unless this fails (registration). */
+int peer_write(struct peer *peer, const struct grant *grant, struct region *region,
+               const void *data, size_t bytes, void *token, struct error *err);
+
+/* Withdraw @region's registration before its memory is released. */
+void network_forget(struct network *network, struct region *region);
+
+struct peer_report {
+    const char *host, *address, *transport, *state, *error; /* valid during the call */
+    uint64_t last_contact;                                  /* clock_now(), 0 for never */
+    uint64_t bytes_sent, bytes_received;
+};
+void network_each_peer(const struct network *network,
+                       void (*visit)(void *arg, const struct peer_report *report), void *arg);
+
+struct network_report {
+    const char *transport; /* "none", else what the links use, else what would be tried first */
+    const char *listen;    /* as bound; empty for none */
+    const char *device;    /* the RDMA device; empty for none */
+    uint64_t bytes_sent, bytes_received;
+    uint64_t connections; /* links that have come up */
+    uint64_t rejected;    /* connections that did not prove the key */
+};
+void network_report(const struct network *network, struct network_report *ret_report);
+
+#endif

@@ -1,0 +1,112 @@
+/*
+ * The socket protocol: SOCK_SEQPACKET, one request and then its reply, both a struct message.
+ * The fields up to @text keep their place in every version, so a mismatch can be explained.
+ */
+#ifndef PROTO_MESSAGE_H
+#define PROTO_MESSAGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/un.h>
+
+#include "cail-types.h"
+#include "proto/card.h"
+#include "proto/error.h"
+
+#define DEFAULT_SOCKET "/run/cail/cail.sock"
+#define MESSAGE_MAGIC 0x4c494143U /* "CAIL" */
+#define MESSAGE_VERSION 1
+#define MESSAGE_FDS_MAX 2
+#define JOB_LABEL_MAX 64
+#define DEVICE_SLOTS 64
+
+enum message_kind {
+    MESSAGE_HELLO = 1, /* + segment and heap; the reply is @welcome + the doorbell */
+    MESSAGE_JOIN,      /* answered at once */
+    MESSAGE_OPEN,      /* once all ranks have joined; answered when the group's links are up */
+    MESSAGE_FELLOW,    /* the reply carries the segment and heap of another local member */
+    MESSAGE_LEAVE,     /* no reply */
+    MESSAGE_EXPORT,    /* fill a device slot; on failure the client stages that memory */
+    MESSAGE_COMMAND,   /* from cailctl, without HELLO: @text names it; + a memfd of JSON back */
+};
+
+/* A CUDA allocation, as its owner describes it. The handle is a secret. */
+struct device_export {
+    uint8_t uuid[16];
+    uint8_t handle[64];
+    uint64_t bytes;
+    uint32_t slot; /* below DEVICE_SLOTS; replaces what was there */
+    uint32_t reserved;
+};
+
+struct message {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t kind;
+    int32_t status;            /* of a reply: 0, or a negative errno value explained by @text */
+    char text[ERROR_TEXT_MAX]; /* terminated and printable after message_receive() */
+    uint32_t seat;             /* the sender's seat in the group that it means */
+    union {
+        struct {
+            uint32_t segment_version;
+            char job[JOB_LABEL_MAX];
+        } hello;
+        struct {
+            uint64_t client;
+            uint32_t timeout_ms;
+            uint32_t processors;
+            struct card card;
+            struct cail_tuning tuning;
+        } welcome;
+        struct {
+            uint64_t group;
+            uint64_t roster; /* offset in the segment: a card a node, then a uint16_t a rank */
+            uint32_t rank, size, nodes;
+        } join;
+        struct {
+            uint32_t assist;
+        } opened;
+        struct {
+            uint64_t client;
+        } fellow;
+        struct device_export export;
+    };
+};
+
+struct message_fds {
+    int fd[MESSAGE_FDS_MAX];
+    size_t count;
+};
+
+void message_init(struct message *message, enum message_kind kind);
+
+/* Never blocks and raises no SIGPIPE. @fds may be NULL. */
+int message_send(int socket, const struct message *message, const struct message_fds *fds);
+
+/*
+ * Never blocks. The caller owns the descriptors, which are close-on-exec.
+ *   -EAGAIN      nothing has arrived
+ *   -ECONNRESET  the other side has gone
+ *   -EPROTO      another version, which is left in message->version
+ *   -EBADMSG     not a message
+ *   -EMFILE      the message is valid, but this process had no room for its descriptors
+ */
+int message_receive(int socket, struct message *message, struct message_fds *ret_fds);
+
+void message_fds_close(struct message_fds *fds);
+
+/* @path, else $CAIL_SOCKET, else the default. */
+const char *socket_path_or_default(const char *path);
+int socket_address(const char *path, struct sockaddr_un *ret_address, struct error *err);
+
+/* Returns a connected socket, or a negative errno value. Does not wait for the daemon. */
+int socket_connect(const char *path, struct error *err);
+
+/*
+ * Send @message with @fds (or NULL), and replace it with the reply. On success the reply's own
+ * status may still be a refusal. After a failure, other than -EMFILE, the socket is out of step.
+ */
+int message_call(int socket, struct message *message, const struct message_fds *fds,
+                 struct message_fds *ret_fds, uint64_t timeout_ns, struct error *err);
+
+#endif
