@@ -7,3 +7,13 @@ include tests/bench/local.mk
 include tests/admin/local.mk
 include tests/client/local.mk
 include tests/faults/local.mk
+
+EXTRA_DIST += tests/run tests/helpers.bash tests/processes.bash
+
+# `make check TESTS_ARGS='link shim/routes.bats'` runs a part.
+check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)
+	MAKE='$(MAKE)' $(srcdir)/tests/run -C . $(TESTS_ARGS)
+
+# How tests/run reads this file's variables.
+print-%:
+	@echo '$($*)'
