@@ -14,4 +14,7 @@
 int placement_bind(const char *worker_cpus, const pthread_t *threads, size_t count,
                    struct error *err);
 
+/* Check the form of @worker_cpus, without looking at this machine. */
+int placement_check(const char *worker_cpus, struct error *err);
+
 #endif
