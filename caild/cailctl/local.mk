@@ -1,0 +1,17 @@
+bin_PROGRAMS += caild/cailctl/cailctl
+caild_cailctl_cailctl_SOURCES = \
+	caild/cailctl/cailctl.h \
+	caild/cailctl/control.c \
+	caild/cailctl/file.c caild/cailctl/file.h \
+	caild/cailctl/format.c caild/cailctl/format.h \
+	caild/cailctl/jobs.c \
+	caild/cailctl/keygen.c \
+	caild/cailctl/latency.c caild/cailctl/latency.h \
+	caild/cailctl/main.c \
+	caild/cailctl/metrics.c \
+	caild/cailctl/peers.c \
+	caild/cailctl/query.c caild/cailctl/query.h \
+	caild/cailctl/stats.c \
+	caild/cailctl/status.c
+caild_cailctl_cailctl_LDADD = caild/config/libconfig.la proto/libproto.la \
+	$(JANSSON_LIBS) $(CRYPTO_LIBS)

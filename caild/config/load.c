@@ -19,7 +19,7 @@
 
 struct loader {
     struct config config;
-    FILE *problems;
+    FILE *problems; /* or NULL */
     bool failed;
 
     const char *path;
@@ -41,7 +41,8 @@ __attribute__((format(printf, 2, 3))) static void complain(struct loader *loader
         snprintf(place, sizeof(place), ":%u", loader->line);
     snprintf(line, sizeof(line), "%s%s: %s", loader->path, place, what);
     text_sanitize(line, sizeof(line));
-    fprintf(loader->problems, "%s\n", line);
+    if (loader->problems)
+        fprintf(loader->problems, "%s\n", line);
     loader->failed = true;
 }
 
@@ -238,16 +239,30 @@ static void load_drop_ins(struct loader *loader, const char *path)
     free(entries);
 }
 
-int config_load(const char *path, FILE *problems, struct config *ret_config)
+static void load_all(struct loader *loader, const char *path)
 {
-    struct loader loader = { .config = config_defaults, .problems = problems };
     const char *file = path ? path : DEFAULT_CONFIG;
 
     if (path || access(file, F_OK) == 0 || errno != ENOENT)
-        load_file(&loader, file);
-    load_drop_ins(&loader, file);
+        load_file(loader, file);
+    load_drop_ins(loader, file);
+}
+
+int config_load(const char *path, FILE *problems, struct config *ret_config)
+{
+    struct loader loader = { .config = config_defaults, .problems = problems };
+
+    load_all(&loader, path);
     if (loader.failed)
         return -EINVAL;
     *ret_config = loader.config;
     return 0;
+}
+
+void config_load_leniently(const char *path, struct config *ret_config)
+{
+    struct loader loader = { .config = config_defaults };
+
+    load_all(&loader, path);
+    *ret_config = loader.config;
 }

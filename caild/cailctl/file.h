@@ -1,0 +1,23 @@
+#ifndef CAILCTL_FILE_H
+#define CAILCTL_FILE_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct new_file {
+    const char *path;
+    const void *data;
+    size_t bytes;
+    mode_t mode;
+    uid_t owner; /* -1 for the caller */
+    gid_t group;
+    bool replace;
+};
+
+/* The file appears whole or not at all. Reports a failure and returns an exit code. */
+int file_write(const struct new_file *file);
+
+/* Whether file_write() would be refused for where it writes, reported in the same way. */
+int file_check(const char *path, bool replace);
+
+#endif

@@ -1,0 +1,36 @@
+/* Asking the daemon, and reading its JSON. */
+#ifndef CAILCTL_QUERY_H
+#define CAILCTL_QUERY_H
+
+#include <jansson.h>
+
+#include "caild/cailctl/cailctl.h"
+#include "proto/error.h"
+
+/*
+ * Send @command. *ret_reply is the caller's; it is NULL after a failure unless the refusal came
+ * with details. @err names the socket.
+ */
+int daemon_ask(const char *socket_path, const char *command, uint64_t timeout_ns,
+               json_t **ret_reply, struct error *err);
+
+enum exit_code exit_code_for(int error);
+
+/* Ask, report a failure and return an exit code. *ret_reply is set only on success. */
+int query(const struct arguments *arguments, const char *command, json_t **ret_reply);
+
+/* Print @reply as JSON if that was asked for, else with @print. */
+void show(const struct arguments *arguments, json_t *reply, void (*print)(json_t *reply));
+
+int query_and_show(const struct arguments *arguments, const char *command,
+                   void (*print)(json_t *reply));
+
+/* @path is keys joined by dots. What is missing reads as NULL, 0 or "". */
+json_t *get(const json_t *object, const char *path);
+long long get_integer(const json_t *object, const char *path);
+double get_number(const json_t *object, const char *path);
+const char *get_text(const json_t *object, const char *path);
+
+void sleep_ns(uint64_t ns);
+
+#endif
