@@ -7,3 +7,17 @@ proto_libproto_la_SOURCES = \
 	proto/error.c proto/error.h \
 	proto/message.c proto/message.h \
 	proto/types.c proto/types.h
+
+# Link it before libproto.la, which it calls.
+noinst_LTLIBRARIES += proto/libreduce.la
+proto_libreduce_la_SOURCES = \
+	proto/reduce.c proto/reduce.h \
+	proto/reduce_arithmetic.h \
+	proto/reduce_avx2.c \
+	proto/reduce_avx512.c \
+	proto/reduce_cpu.h \
+	proto/reduce_isa.h \
+	proto/reduce_kernels.h \
+	proto/reduce_portable.c \
+	proto/reduce_short.h \
+	proto/reduce_vector.h
