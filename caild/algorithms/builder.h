@@ -1,0 +1,61 @@
+/*
+ * What an algorithm writes its schedule with. Empty steps and needless waits are dropped, the
+ * extent follows from the steps, and a lack of memory is remembered, so algorithms check nothing.
+ *
+ * A send may not finish before its receive has started: start both directions of an exchange
+ * before waiting. Leave a transfer's elements alone until that wait.
+ *
+ * The cost formulas are for P participants and n bytes (an alltoall: n bytes a cell), with
+ * a seconds for a message, b for each byte sent, and g for each byte reduced or copied.
+ */
+#ifndef CAILD_BUILDER_H
+#define CAILD_BUILDER_H
+
+#include <stdbool.h>
+
+#include "caild/algorithms/schedule.h"
+
+struct builder {
+    struct schedule *schedule;
+    uint32_t self, participants; /* there are at least two */
+    size_t count;
+    bool transferring;
+    bool out_of_memory;
+};
+
+/* Elements of the work area. */
+struct span {
+    size_t start, count;
+};
+
+void add_send(struct builder *b, uint32_t peer, uint32_t round, struct span from);
+void add_receive(struct builder *b, uint32_t peer, uint32_t round, struct span to);
+void add_wait(struct builder *b);
+void add_copy(struct builder *b, size_t to, struct span from);
+/* Reduce the elements at @other into @own. @other_first: they are the earlier operand. */
+void add_reduce(struct builder *b, struct span own, size_t other, bool other_first);
+
+/* The participant @distance, at most @b->participants, places round the circle. */
+static inline uint32_t ahead(const struct builder *b, uint32_t distance)
+{
+    uint32_t to_end = b->participants - b->self;
+    return distance < to_end ? b->self + distance : distance - to_end;
+}
+
+static inline uint32_t behind(const struct builder *b, uint32_t distance)
+{
+    return ahead(b, b->participants - distance);
+}
+
+static inline struct span cells(const struct builder *b, size_t first, size_t count)
+{
+    return (struct span){ first * b->count, count * b->count };
+}
+
+void build_recursive_doubling(struct builder *b);
+void build_ring(struct builder *b);
+void build_rabenseifner(struct builder *b);
+void build_pairwise(struct builder *b);
+void build_bruck(struct builder *b);
+
+#endif

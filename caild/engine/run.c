@@ -1,0 +1,63 @@
+#include "caild/engine/run.h"
+
+#include "proto/types.h"
+
+static int start_transfer(struct run *run, const struct step *step, char *data, size_t bytes)
+{
+    /* Counted first, since it may finish before the carrier returns. */
+    run->in_flight++;
+
+    int r = run->transfer(run, step, data, bytes);
+    if (r < 0)
+        run->in_flight--;
+    return r;
+}
+
+static int take_step(struct run *run, const struct step *step, size_t element_bytes)
+{
+    char *to = run->area + step->to * element_bytes;
+    char *from = run->area + step->from * element_bytes;
+    char *with = run->area + step->with * element_bytes;
+    size_t bytes = step->count * element_bytes;
+
+    switch (step->kind) {
+    case STEP_SEND:
+        return start_transfer(run, step, from, bytes);
+    case STEP_RECEIVE:
+        return start_transfer(run, step, to, bytes);
+    case STEP_REDUCE: {
+        struct reduction job = { .type = run->type,
+                                 .op = run->op,
+                                 .count = step->count,
+                                 .sources = (const void *const[]){ from, with },
+                                 .source_count = 2,
+                                 .targets = (void *const[]){ to },
+                                 .target_count = 1,
+                                 .first_streamed = 1 };
+        return run->memory->reduce(run->memory, &job);
+    }
+    case STEP_COPY:
+        return run->memory->copy(run->memory, (struct blocks){ to, bytes },
+                                 (struct blocks){ from, bytes }, bytes, 1);
+    case STEP_WAIT:
+        break;
+    }
+    return 0;
+}
+
+int run_advance(struct run *run)
+{
+    size_t element_bytes = type_size(run->type);
+
+    for (; run->next < run->schedule->step_count; run->next++) {
+        const struct step *step = &run->schedule->steps[run->next];
+
+        if (step->kind == STEP_WAIT && run->in_flight > 0)
+            return 0;
+
+        int r = take_step(run, step, element_bytes);
+        if (r < 0)
+            return r;
+    }
+    return 1;
+}
