@@ -1,0 +1,17 @@
+noinst_LTLIBRARIES += tests/bench/libdriver.la
+tests_bench_libdriver_la_SOURCES = tests/bench/driver.c tests/bench/driver.h
+tests_bench_libdriver_la_LIBADD = -ldl
+
+bin_PROGRAMS += tests/bench/cail-bench
+tests_bench_cail_bench_SOURCES = \
+	tests/bench/bench.h \
+	tests/bench/device.c \
+	tests/bench/host.c \
+	tests/bench/main.c \
+	tests/bench/measure.c \
+	tests/bench/offload.c \
+	tests/bench/options.c \
+	tests/bench/report.c
+tests_bench_cail_bench_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS) -fopenmp-simd
+tests_bench_cail_bench_LDADD = tests/bench/libdriver.la proto/libproto.la $(MPI_LIBS) \
+	$(JANSSON_LIBS) -lm

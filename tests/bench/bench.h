@@ -1,0 +1,129 @@
+/* cail-bench: what its files share. */
+#ifndef TESTS_BENCH_BENCH_H
+#define TESTS_BENCH_BENCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/error.h"
+
+/* Up to here every sum of the test data is exact in a float. */
+#define RANKS_MAX 4096
+
+enum work {
+    WORK_ALLREDUCE,
+    WORK_ALLTOALL,
+    WORK_COPY,
+    WORK_COUNT
+};
+
+enum buffers {
+    BUFFERS_HOST,
+    BUFFERS_SHARED,
+    BUFFERS_DEVICE,
+    BUFFERS_COUNT
+};
+
+enum side {
+    SIDE_CAIL,
+    SIDE_NATIVE,
+    SIDE_COUNT
+};
+
+enum format {
+    FORMAT_TABLE,
+    FORMAT_CSV,
+    FORMAT_JSON,
+    FORMAT_COUNT
+};
+
+/* ---- options.c ---- */
+
+extern const char *const work_names[WORK_COUNT];
+extern const char *const buffers_names[BUFFERS_COUNT];
+extern const char *const side_names[SIDE_COUNT];
+
+struct options {
+    bool works[WORK_COUNT];
+    bool sides[SIDE_COUNT];
+    enum buffers buffers;
+    enum format format;
+    bool overlap;
+    size_t min_bytes, max_bytes, factor;
+    size_t min_rounds, max_rounds;
+    double seconds;
+};
+
+/* Exits after --help and --version. */
+int options_parse(int argc, char **argv, struct options *ret_options, struct error *err);
+
+/* ---- host.c and device.c ---- */
+
+/* Element i is ((i * PATTERN_STEP + salt) >> shift) * scale + offset, in 32-bit arithmetic. */
+#define PATTERN_STEP 2654435761U
+struct pattern {
+    uint32_t salt, shift, scale, offset;
+};
+
+/* Data is @blocks runs of @count floats, each with a pattern of its own. All calls block. */
+struct memory {
+    float *(*alloc)(size_t bytes); /* NULL if there is none */
+    void (*free)(float *data);
+    void (*fill)(float *data, size_t count, const struct pattern *patterns, size_t blocks);
+    bool (*matches)(const float *data, size_t count, const struct pattern *patterns, size_t blocks);
+    void (*copy)(void *to, const void *from, size_t bytes);
+};
+
+extern const struct memory host_memory, shared_memory, device_memory;
+
+/* Before MPI_Init. */
+int device_open(struct error *err);
+
+/* ---- measure.c ---- */
+
+struct bench {
+    struct options options;
+    int rank, ranks;
+    const struct memory *memory;
+    float *send, *recv;
+    float *staging;           /* twice the largest size, if native MPI cannot take the buffers */
+    struct pattern *patterns; /* one a rank */
+    double *samples;          /* SAMPLE_SERIES * max_rounds */
+    uint32_t calls;           /* so far, which makes each call's data differ */
+};
+
+#define SAMPLE_SERIES ((size_t)2 * SIDE_COUNT)
+
+/* A value that was not measured is NAN. */
+struct result {
+    enum work work;
+    size_t bytes;
+    size_t rounds;
+    double seconds[SIDE_COUNT];
+    double hidden[SIDE_COUNT]; /* the share of a call that computation hid */
+    double offloaded;          /* 1 or 0 */
+};
+
+/* The size nearest to @bytes a rank that @work can have. */
+size_t measure_size(const struct bench *bench, enum work work, size_t bytes);
+
+/* Collective. -EBADMSG on all ranks if any had a wrong result. */
+int measure(struct bench *bench, enum work work, size_t bytes, struct result *ret_result,
+            struct error *err);
+
+/* ---- offload.c ---- */
+
+bool shim_is_loaded(void);
+
+/* The daemon's count of offloaded @work calls. */
+int offloaded_calls(enum work work, uint64_t *ret_calls, struct error *err);
+
+/* ---- report.c, on rank 0 ---- */
+
+void report_begin(const struct bench *bench);
+void report_progress(enum work work, size_t bytes);
+void report_result(const struct bench *bench, const struct result *result);
+void report_end(const struct bench *bench);
+
+#endif

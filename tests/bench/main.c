@@ -1,0 +1,165 @@
+#include <dlfcn.h>
+#include <errno.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/bench/bench.h"
+#include "tests/bench/driver.h"
+
+#define EXIT_USAGE 2
+
+static const struct memory *const memories[BUFFERS_COUNT] = { &host_memory, &shared_memory,
+                                                              &device_memory };
+
+/* All ranks take the outcome and the message of the lowest rank that failed. */
+static int agree(const struct bench *bench, int r, struct error *err)
+{
+    int first = r < 0 ? bench->rank : bench->ranks;
+
+    PMPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    if (first == bench->ranks)
+        return r;
+    PMPI_Bcast(err->text, sizeof(err->text), MPI_CHAR, first, MPI_COMM_WORLD);
+    return -ECANCELED;
+}
+
+static bool mpi_is_cuda_aware(void)
+{
+    int (*query)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support");
+    return query && query();
+}
+
+static int prepare(struct bench *bench, struct error *err)
+{
+    const struct options *options = &bench->options;
+
+    if (bench->ranks > RANKS_MAX)
+        return error_set(err, -E2BIG, "at most %d ranks are supported", RANKS_MAX);
+    if (options->sides[SIDE_CAIL] && !shim_is_loaded())
+        return error_set(err, -ENOENT,
+                         "the shim is not loaded: run `mpirun cailrun cail-bench`, or time "
+                         "native MPI alone with --only native");
+
+    size_t smallest = measure_size(bench, WORK_ALLTOALL, 0);
+    size_t bytes = options->max_bytes > smallest ? options->max_bytes : smallest;
+
+    bench->memory = memories[options->buffers];
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    bench->send = bench->memory->alloc(bytes);
+    bench->recv = bench->memory->alloc(bytes);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+    bench->patterns = calloc((size_t)bench->ranks, sizeof(*bench->patterns));
+    bench->samples = calloc(options->max_rounds, SAMPLE_SERIES * sizeof(*bench->samples));
+    if (!bench->send || !bench->recv || !bench->patterns || !bench->samples)
+        return error_set(err, -ENOMEM, "no room for two %s buffers of %zu bytes; lower --max",
+                         buffers_names[options->buffers], bytes);
+
+    if (options->buffers == BUFFERS_DEVICE && options->sides[SIDE_NATIVE] &&
+        (options->works[WORK_ALLREDUCE] || options->works[WORK_ALLTOALL]) && !mpi_is_cuda_aware())
+        driver_check(driver.alloc_pinned((void **)&bench->staging, 2 * bytes), "pin host memory");
+    return 0;
+}
+
+static void release(struct bench *bench)
+{
+    if (bench->send)
+        bench->memory->free(bench->send);
+    if (bench->recv)
+        bench->memory->free(bench->recv);
+    if (bench->staging)
+        driver.free_pinned(bench->staging);
+    free(bench->patterns);
+    free(bench->samples);
+}
+
+/* What rank 0 has learnt from the daemon's counters. */
+struct offload {
+    bool asked, seen;
+    struct error why_not;
+};
+
+static int run_size(struct bench *bench, enum work work, size_t bytes, struct offload *offload,
+                    struct error *err)
+{
+    bool ask = bench->rank == 0 && bench->options.sides[SIDE_CAIL] && work != WORK_COPY;
+    uint64_t before = 0, after = 0;
+    struct result result;
+
+    if (bench->rank == 0)
+        report_progress(work, bytes);
+    bool counted = ask && offloaded_calls(work, &before, &offload->why_not) == 0;
+    int r = measure(bench, work, bytes, &result, err);
+    if (r < 0 || bench->rank != 0)
+        return r;
+
+    if (ask) {
+        counted = counted && offloaded_calls(work, &after, &offload->why_not) == 0;
+        result.offloaded = counted && after >= before + result.rounds;
+        offload->asked = true;
+        offload->seen |= result.offloaded > 0;
+    }
+    report_result(bench, &result);
+    return 0;
+}
+
+static int sweep(struct bench *bench, enum work work, struct offload *offload, struct error *err)
+{
+    const struct options *options = &bench->options;
+    size_t previous = 0;
+
+    for (size_t wanted = options->min_bytes;; wanted *= options->factor) {
+        bool last = wanted >= options->max_bytes;
+        size_t bytes = measure_size(bench, work, last ? options->max_bytes : wanted);
+        int r = bytes == previous ? 0 : run_size(bench, work, bytes, offload, err);
+        if (r < 0 || last)
+            return r;
+        previous = bytes;
+    }
+}
+
+static int run(struct bench *bench, struct error *err)
+{
+    struct offload offload = {
+        .why_not = { "`cailctl stats` says why, and CAIL_MIN_MSG_SIZE=0 offloads every size" }
+    };
+    int r = 0;
+
+    if (bench->rank == 0)
+        report_begin(bench);
+    for (enum work work = 0; r == 0 && work < WORK_COUNT; work++)
+        if (bench->options.works[work])
+            r = sweep(bench, work, &offload, err);
+    if (bench->rank == 0)
+        report_end(bench);
+    if (offload.asked && !offload.seen)
+        fprintf(stderr, "cail-bench: nothing was offloaded, so the times are native MPI's: %s\n",
+                offload.why_not.text);
+    return r;
+}
+
+int main(int argc, char **argv)
+{
+    struct bench bench = { 0 };
+    struct error err = { "" };
+    int r = options_parse(argc, argv, &bench.options, &err);
+    int failure = r < 0 ? EXIT_USAGE : EXIT_FAILURE;
+
+    if (r == 0 && bench.options.buffers == BUFFERS_DEVICE)
+        r = device_open(&err);
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &bench.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &bench.ranks);
+
+    if (r == 0)
+        r = prepare(&bench, &err);
+    r = agree(&bench, r, &err);
+    if (r == 0)
+        r = run(&bench, &err);
+    if (r < 0 && bench.rank == 0)
+        fprintf(stderr, "cail-bench: %s\n", err.text);
+
+    release(&bench);
+    MPI_Finalize();
+    return r < 0 ? failure : EXIT_SUCCESS;
+}

@@ -1,0 +1,197 @@
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/bench/bench.h"
+
+#define BYTES_MAX ((size_t)4 << 30)
+#define ROUNDS_MAX 1000000
+#define SECONDS_MAX 3600
+
+const char *const work_names[WORK_COUNT] = { "allreduce", "alltoall", "copy" };
+const char *const buffers_names[BUFFERS_COUNT] = { "host", "shared", "device" };
+const char *const side_names[SIDE_COUNT] = { "cail", "native" };
+static const char *const format_names[FORMAT_COUNT] = { "table", "csv", "json" };
+
+static const char usage[] =
+    "usage: mpirun -np N cailrun cail-bench [OPTION]...\n"
+    "Times CAIL and the native MPI turn about, and checks every result.\n"
+    "\n"
+    "  --collective LIST  allreduce (default), alltoall, or copy: the memory's limit\n"
+    "  --buffers KIND     host (default), shared (from MPI_Alloc_mem) or device\n"
+    "  --only SIDE        cail or native\n"
+    "  --overlap          non-blocking calls, and how much of them computation hides\n"
+    "  --min BYTES        the smallest size a rank, as in 4096, 32K or 1M (default 32K)\n"
+    "  --max BYTES        the largest, up to 4G (default 16M)\n"
+    "  --factor N         from one size to the next (default 2)\n"
+    "  --time SECONDS     to spend on each size (default 0.2)\n"
+    "  --min-rounds N     timed calls a size and side, however long they take (default 5)\n"
+    "  --max-rounds N     and at most (default 2000)\n"
+    "  --format FORMAT    table (default), csv or json\n"
+    "  --help, --version\n";
+
+static const struct option long_options[] = {
+    { "collective", required_argument, NULL, 'c' }, { "buffers", required_argument, NULL, 'b' },
+    { "only", required_argument, NULL, 's' },       { "overlap", no_argument, NULL, 'o' },
+    { "min", required_argument, NULL, 'm' },        { "max", required_argument, NULL, 'M' },
+    { "factor", required_argument, NULL, 'x' },     { "time", required_argument, NULL, 't' },
+    { "min-rounds", required_argument, NULL, 'r' }, { "max-rounds", required_argument, NULL, 'R' },
+    { "format", required_argument, NULL, 'f' },     { "help", no_argument, NULL, 'h' },
+    { "version", no_argument, NULL, 'V' },          { 0 },
+};
+
+/* Returns the index of @text in @names. */
+static int parse_choice(const char *text, const char *const *names, int count, struct error *err)
+{
+    char list[ERROR_TEXT_MAX / 2] = "";
+
+    for (int i = 0; i < count; i++) {
+        if (strcmp(text, names[i]) == 0)
+            return i;
+        size_t used = strlen(list);
+        snprintf(list + used, sizeof(list) - used, "%s%s", i ? ", " : "", names[i]);
+    }
+    return error_set(err, -EINVAL, "expected one of %s", list);
+}
+
+static int parse_works(const char *text, bool *works, struct error *err)
+{
+    memset(works, 0, WORK_COUNT * sizeof(*works));
+    do {
+        char name[16];
+        size_t length = strcspn(text, ",");
+        snprintf(name, sizeof(name), "%.*s", (int)length, text);
+        int work = parse_choice(name, work_names, WORK_COUNT, err);
+        if (work < 0)
+            return work;
+        works[work] = true;
+        text += length;
+    } while (*text++);
+    return 0;
+}
+
+static int parse_number(const char *text, size_t min, size_t max, size_t *ret_value,
+                        struct error *err)
+{
+    static const char suffixes[] = "KMG";
+    char *end = NULL;
+    unsigned long long value = strtoull(text, &end, 10);
+    const char *suffix = *end ? strchr(suffixes, toupper((unsigned char)*end)) : NULL;
+    unsigned shift = suffix ? 10 * (unsigned)(suffix - suffixes + 1) : 0;
+
+    if (!isdigit((unsigned char)*text) || end[suffix ? 1 : 0] || value > max >> shift ||
+        value << shift < min)
+        return error_set(err, -EINVAL, "expected a whole number from %zu to %zu", min, max);
+    *ret_value = value << shift;
+    return 0;
+}
+
+static int parse_seconds(const char *text, double *ret_seconds, struct error *err)
+{
+    char *end = NULL;
+    double value = strtod(text, &end);
+
+    if (end == text || *end || !(value >= 0 && value <= SECONDS_MAX))
+        return error_set(err, -EINVAL, "expected 0 to %d seconds", SECONDS_MAX);
+    *ret_seconds = value;
+    return 0;
+}
+
+static int parse_option(int key, const char *text, struct options *options, struct error *err)
+{
+    int r = 0;
+
+    switch (key) {
+    case 'c':
+        return parse_works(text, options->works, err);
+    case 'b':
+        r = parse_choice(text, buffers_names, BUFFERS_COUNT, err);
+        options->buffers = (enum buffers)r;
+        return r;
+    case 'f':
+        r = parse_choice(text, format_names, FORMAT_COUNT, err);
+        options->format = (enum format)r;
+        return r;
+    case 's':
+        r = parse_choice(text, side_names, SIDE_COUNT, err);
+        options->sides[SIDE_CAIL] = r == SIDE_CAIL;
+        options->sides[SIDE_NATIVE] = r == SIDE_NATIVE;
+        return r;
+    case 'o':
+        options->overlap = true;
+        return 0;
+    case 'm':
+        return parse_number(text, 1, BYTES_MAX, &options->min_bytes, err);
+    case 'M':
+        return parse_number(text, 1, BYTES_MAX, &options->max_bytes, err);
+    case 'x':
+        return parse_number(text, 2, 1024, &options->factor, err);
+    case 'r':
+        return parse_number(text, 1, ROUNDS_MAX, &options->min_rounds, err);
+    case 'R':
+        return parse_number(text, 1, ROUNDS_MAX, &options->max_rounds, err);
+    case 't':
+        return parse_seconds(text, &options->seconds, err);
+    case 'V':
+        puts("cail-bench " PACKAGE_VERSION);
+        exit(EXIT_SUCCESS);
+    default:
+        fputs(usage, stdout);
+        exit(EXIT_SUCCESS);
+    }
+}
+
+/* A bound that was not given yields to the one that was. */
+static int settle_range(size_t *min, size_t *max, size_t default_min, size_t default_max)
+{
+    if (!*min)
+        *min = *max && *max < default_min ? *max : default_min;
+    if (!*max)
+        *max = *min > default_max ? *min : default_max;
+    return *min <= *max ? 0 : -EINVAL;
+}
+
+static int settle(struct options *options, struct error *err)
+{
+    if (settle_range(&options->min_bytes, &options->max_bytes, 32 << 10, 16 << 20) < 0)
+        return error_set(err, -EINVAL, "--min is larger than --max");
+    if (settle_range(&options->min_rounds, &options->max_rounds, 5, 2000) < 0)
+        return error_set(err, -EINVAL, "--min-rounds is larger than --max-rounds");
+    if (options->overlap && (options->works[WORK_COPY] || options->buffers == BUFFERS_DEVICE))
+        return error_set(err, -EINVAL, "--overlap takes collectives on host or shared buffers");
+    if (options->works[WORK_COPY] && !options->sides[SIDE_NATIVE])
+        return error_set(err, -EINVAL, "CAIL has no part in a copy; leave out --only cail");
+    if (!options->works[WORK_ALLREDUCE] && !options->works[WORK_ALLTOALL])
+        options->sides[SIDE_CAIL] = false;
+    return 0;
+}
+
+int options_parse(int argc, char **argv, struct options *ret_options, struct error *err)
+{
+    struct options options = {
+        .works[WORK_ALLREDUCE] = true, .sides = { true, true }, .factor = 2, .seconds = 0.2
+    };
+    int key, index = 0;
+
+    for (int at = optind; (key = getopt_long(argc, argv, "+:", long_options, &index)) != -1;
+         at = optind) {
+        struct error why;
+        if (key == ':')
+            return error_set(err, -EINVAL, "%s needs a value", argv[at]);
+        if (key == '?')
+            return error_set(err, -EINVAL, "unknown option %s; see --help", argv[at]);
+        if (parse_option(key, optarg, &options, &why) < 0)
+            return error_set(err, -EINVAL, "--%s '%s': %s", long_options[index].name, optarg,
+                             why.text);
+    }
+    if (optind < argc)
+        return error_set(err, -EINVAL, "unexpected argument '%s'; see --help", argv[optind]);
+
+    int r = settle(&options, err);
+    if (r == 0)
+        *ret_options = options;
+    return r;
+}

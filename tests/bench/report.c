@@ -1,0 +1,206 @@
+/* Results as a table, CSV or JSON. */
+#include <jansson.h>
+#include <math.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/bench/bench.h"
+
+enum column {
+    CAIL_SECONDS,
+    NATIVE_SECONDS,
+    RATIO,
+    CAIL_BANDWIDTH,
+    NATIVE_BANDWIDTH,
+    CAIL_HIDDEN,
+    NATIVE_HIDDEN,
+    COLUMN_COUNT
+};
+
+static const struct {
+    const char *key, *heading;
+    double unit; /* of the table; the other formats have base units */
+    int decimals;
+} columns[COLUMN_COUNT] = {
+    [CAIL_SECONDS] = { "cail_seconds", "CAIL us", 1e-6, 1 },
+    [NATIVE_SECONDS] = { "native_seconds", "NATIVE us", 1e-6, 1 },
+    [RATIO] = { "ratio", "RATIO", 1, 2 },
+    [CAIL_BANDWIDTH] = { "cail_bytes_per_second", "CAIL GB/s", 1e9, 2 },
+    [NATIVE_BANDWIDTH] = { "native_bytes_per_second", "NATIVE GB/s", 1e9, 2 },
+    [CAIL_HIDDEN] = { "cail_hidden", "CAIL HID %", 0.01, 0 },
+    [NATIVE_HIDDEN] = { "native_hidden", "NATIVE HID %", 0.01, 0 },
+};
+
+static json_t *json_results;
+static bool on_terminal;
+
+/* Bus bytes, as NCCL's tests count them. A copy counts what all ranks read and write. */
+static double bytes_moved(const struct result *result, double ranks)
+{
+    double bytes = (double)result->bytes;
+
+    if (result->work == WORK_COPY)
+        return 2 * bytes * ranks;
+    return (result->work == WORK_ALLREDUCE ? 2 : 1) * bytes * (ranks - 1) / ranks;
+}
+
+static enum column table_columns(const struct bench *bench)
+{
+    return bench->options.overlap ? COLUMN_COUNT : CAIL_HIDDEN;
+}
+
+static const char *mpi_version(void)
+{
+    static char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+
+    PMPI_Get_library_version(version, &length);
+    version[strcspn(version, ",\n")] = '\0';
+    return version;
+}
+
+static void format_size(size_t bytes, char *text, size_t capacity)
+{
+    static const char *const units[] = { "B", "KiB", "MiB", "GiB" };
+    size_t unit = 0;
+
+    for (; unit < 3 && bytes % 1024 == 0; unit++)
+        bytes /= 1024;
+    snprintf(text, capacity, "%zu %s", bytes, units[unit]);
+}
+
+/* mpirun gives every rank a pseudo-terminal, so the launcher's own output has to be one too. */
+static bool output_is_terminal(void)
+{
+    char path[64], target[64] = "";
+
+    snprintf(path, sizeof(path), "/proc/%d/fd/1", getppid());
+    return isatty(STDOUT_FILENO) && readlink(path, target, sizeof(target) - 1) > 0 &&
+           (strncmp(target, "/dev/pts/", 9) == 0 || strncmp(target, "/dev/tty", 8) == 0);
+}
+
+static void print_table_heading(const struct bench *bench)
+{
+    printf("%d ranks, %s buffers, %s%s. Median of the slowest rank; bus bandwidth.\n", bench->ranks,
+           buffers_names[bench->options.buffers], mpi_version(),
+           bench->staging ? " (not CUDA-aware: staged through the host)" : "");
+    printf("%-10s %10s", "COLLECTIVE", "SIZE");
+    for (enum column i = 0; i < table_columns(bench); i++)
+        printf(" %12s", columns[i].heading);
+    putchar('\n');
+}
+
+void report_begin(const struct bench *bench)
+{
+    on_terminal = output_is_terminal();
+    if (bench->options.format == FORMAT_JSON) {
+        json_results = json_array();
+    } else if (bench->options.format == FORMAT_CSV) {
+        printf("collective,buffers,ranks,bytes,rounds");
+        for (enum column i = 0; i < COLUMN_COUNT; i++)
+            printf(",%s", columns[i].key);
+        puts(",offloaded,native_staged");
+    } else {
+        print_table_heading(bench);
+    }
+    fflush(stdout);
+}
+
+void report_progress(enum work work, size_t bytes)
+{
+    char size[32];
+
+    if (!on_terminal)
+        return;
+    format_size(bytes, size, sizeof(size));
+    printf("%-10s %10s  measuring...\r", work_names[work], size);
+    fflush(stdout);
+}
+
+static void print_table_row(const struct bench *bench, const struct result *result,
+                            const double *values)
+{
+    char size[32];
+
+    format_size(result->bytes, size, sizeof(size));
+    printf("%-10s %10s", work_names[result->work], size);
+    for (enum column i = 0; i < table_columns(bench); i++) {
+        if (isnan(values[i]))
+            printf(" %12s", "-");
+        else
+            printf(" %12.*f", columns[i].decimals, values[i] / columns[i].unit);
+    }
+    puts(result->offloaded == 0 ? "  not offloaded" : "");
+}
+
+static void print_csv_number(double value)
+{
+    putchar(',');
+    if (!isnan(value))
+        printf("%.6g", value);
+}
+
+static void print_csv_row(const struct bench *bench, const struct result *result,
+                          const double *values)
+{
+    printf("%s,%s,%d,%zu,%zu", work_names[result->work], buffers_names[bench->options.buffers],
+           bench->ranks, result->bytes, result->rounds);
+    for (enum column i = 0; i < COLUMN_COUNT; i++)
+        print_csv_number(values[i]);
+    print_csv_number(result->offloaded);
+    printf(",%d\n", bench->staging != NULL);
+}
+
+static void add_json_row(const struct result *result, const double *values)
+{
+    json_t *row =
+        json_pack("{s:s, s:I, s:I, s:o}", "collective", work_names[result->work], "bytes",
+                  (json_int_t)result->bytes, "rounds", (json_int_t)result->rounds, "offloaded",
+                  isnan(result->offloaded) ? json_null() : json_boolean(result->offloaded > 0));
+
+    for (enum column i = 0; i < COLUMN_COUNT; i++)
+        json_object_set_new(row, columns[i].key,
+                            isfinite(values[i]) ? json_real(values[i]) : json_null());
+    json_array_append_new(json_results, row);
+}
+
+void report_result(const struct bench *bench, const struct result *result)
+{
+    double cail = result->seconds[SIDE_CAIL], native = result->seconds[SIDE_NATIVE];
+    double moved = bytes_moved(result, bench->ranks);
+    const double values[COLUMN_COUNT] = {
+        [CAIL_SECONDS] = cail,
+        [NATIVE_SECONDS] = native,
+        [RATIO] = native / cail,
+        [CAIL_BANDWIDTH] = moved / cail,
+        [NATIVE_BANDWIDTH] = moved / native,
+        [CAIL_HIDDEN] = result->hidden[SIDE_CAIL],
+        [NATIVE_HIDDEN] = result->hidden[SIDE_NATIVE],
+    };
+
+    if (on_terminal)
+        fputs("\033[K", stdout);
+    if (bench->options.format == FORMAT_JSON)
+        add_json_row(result, values);
+    else if (bench->options.format == FORMAT_CSV)
+        print_csv_row(bench, result, values);
+    else
+        print_table_row(bench, result, values);
+    fflush(stdout);
+}
+
+void report_end(const struct bench *bench)
+{
+    if (bench->options.format != FORMAT_JSON)
+        return;
+
+    json_t *report = json_pack("{s:i, s:s, s:s, s:b, s:o}", "ranks", bench->ranks, "buffers",
+                               buffers_names[bench->options.buffers], "mpi", mpi_version(),
+                               "native_staged", bench->staging != NULL, "results", json_results);
+    json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    putchar('\n');
+    fflush(stdout);
+    json_decref(report);
+}
