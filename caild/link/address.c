@@ -1,0 +1,166 @@
+#include "caild/link/address.h"
+
+#include <arpa/inet.h>
+#include <endian.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_v4(const union address *address)
+{
+    return address->any.sa_family == AF_INET;
+}
+
+socklen_t address_bytes(const union address *address)
+{
+    return is_v4(address) ? sizeof(address->v4) : sizeof(address->v6);
+}
+
+uint16_t address_port(const union address *address)
+{
+    return ntohs(is_v4(address) ? address->v4.sin_port : address->v6.sin6_port);
+}
+
+void address_set_port(union address *address, uint16_t port)
+{
+    if (is_v4(address))
+        address->v4.sin_port = htons(port);
+    else
+        address->v6.sin6_port = htons(port);
+}
+
+void address_format(const union address *address, char text[ADDRESS_TEXT_MAX])
+{
+    char host[INET6_ADDRSTRLEN];
+
+    if (is_v4(address)) {
+        inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof(host));
+        snprintf(text, ADDRESS_TEXT_MAX, "%s:%u", host, address_port(address));
+    } else {
+        inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof(host));
+        snprintf(text, ADDRESS_TEXT_MAX, "[%s]:%u", host, address_port(address));
+    }
+}
+
+void address_to_card(const union address *address, struct card *card)
+{
+    card->family = htole16(is_v4(address) ? 4 : 6);
+    if (is_v4(address))
+        memcpy(card->address, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
+    else
+        memcpy(card->address, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
+}
+
+union address address_from_card(const struct card *card, uint16_t port)
+{
+    union address address = { .v6.sin6_family = AF_INET6 };
+
+    if (le16toh(card->family) == 4) {
+        address.v4.sin_family = AF_INET;
+        memcpy(&address.v4.sin_addr, card->address, sizeof(address.v4.sin_addr));
+    } else {
+        memcpy(&address.v6.sin6_addr, card->address, sizeof(address.v6.sin6_addr));
+    }
+    address_set_port(&address, port);
+    return address;
+}
+
+/* A card carries one address to every node, so it must mean the same on all of them. */
+static bool names_one_host(const union address *address)
+{
+    if (is_v4(address)) {
+        uint32_t ip = ntohl(address->v4.sin_addr.s_addr);
+        return ip != INADDR_ANY && ip != INADDR_BROADCAST && !IN_MULTICAST(ip);
+    }
+    const struct in6_addr *ip = &address->v6.sin6_addr;
+    return !IN6_IS_ADDR_UNSPECIFIED(ip) && !IN6_IS_ADDR_LINKLOCAL(ip) &&
+           !IN6_IS_ADDR_MULTICAST(ip) && !IN6_IS_ADDR_V4MAPPED(ip);
+}
+
+static int interface_address(const char *name, union address *ret_address, struct error *err)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) < 0)
+        return error_set(err, -errno, "cannot list the network interfaces: %m");
+
+    bool exists = false;
+    union address best = { .any.sa_family = AF_UNSPEC };
+    for (struct ifaddrs *each = all; each && !is_v4(&best); each = each->ifa_next) {
+        if (strcmp(each->ifa_name, name) != 0)
+            continue;
+        exists = true;
+        union address found = { .v6.sin6_family = each->ifa_addr ? each->ifa_addr->sa_family : 0 };
+        if (!each->ifa_addr || (!is_v4(&found) && found.any.sa_family != AF_INET6))
+            continue;
+        memcpy(&found, each->ifa_addr, address_bytes(&found));
+        if (names_one_host(&found) && (is_v4(&found) || best.any.sa_family == AF_UNSPEC))
+            best = found;
+    }
+    freeifaddrs(all);
+
+    if (!exists)
+        return error_set(err, -EINVAL,
+                         "listen: \"%s\" is neither an IP address nor an interface of this node; "
+                         "see \"ip address\" (host names are not looked up)",
+                         name);
+    if (best.any.sa_family == AF_UNSPEC)
+        return error_set(err, -EADDRNOTAVAIL,
+                         "listen: interface %s has no address that other nodes can use; give it "
+                         "one, or name another interface",
+                         name);
+    *ret_address = best;
+    return 0;
+}
+
+static int parse_host(char *host, union address *address, struct error *err)
+{
+    size_t length = strlen(host);
+
+    if (host[0] == '[' && host[length - 1] == ']') {
+        host[length - 1] = '\0';
+        address->v6.sin6_family = AF_INET6;
+        if (inet_pton(AF_INET6, host + 1, &address->v6.sin6_addr) != 1)
+            return error_set(err, -EINVAL, "listen: \"%s\" is not an IPv6 address", host + 1);
+        return 0;
+    }
+    if (inet_pton(AF_INET, host, &address->v4.sin_addr) == 1) {
+        address->v4.sin_family = AF_INET;
+        return 0;
+    }
+    if (inet_pton(AF_INET6, host, &address->v6.sin6_addr) == 1)
+        return error_set(err, -EINVAL, "listen: put an IPv6 address in brackets: [%s]:PORT", host);
+    return interface_address(host, address, err);
+}
+
+int address_parse(const char *text, union address *ret_address, struct error *err)
+{
+    char host[ADDRESS_TEXT_MAX];
+    const char *colon = strrchr(text, ':');
+    const char *digits = colon ? colon + 1 : "";
+    unsigned long port = strtoul(digits, NULL, 10);
+
+    if (!*digits || digits[strspn(digits, "0123456789")] || port > UINT16_MAX || colon == text ||
+        (size_t)(colon - text) >= sizeof(host))
+        return error_set(err, -EINVAL,
+                         "listen = \"%.80s\": expected ADDRESS:PORT, [ADDRESS]:PORT or "
+                         "INTERFACE:PORT, with a port from 0 to 65535",
+                         text);
+    snprintf(host, sizeof(host), "%.*s", (int)(colon - text), text);
+
+    union address address = { .v6 = { 0 } };
+    int r = parse_host(host, &address, err);
+    if (r < 0)
+        return r;
+    if (!names_one_host(&address))
+        return error_set(
+            err, -EINVAL,
+            "listen = \"%s\": other nodes cannot dial a wildcard, link-local, mapped "
+            "or multicast address; give this node's own, or an interface as in ib0:%lu",
+            text, port);
+    address_set_port(&address, (uint16_t)port);
+    *ret_address = address;
+    return 0;
+}

@@ -1,0 +1,33 @@
+/* IP addresses with a port. Nothing here looks up a host name. */
+#ifndef CAILD_LINK_ADDRESS_H
+#define CAILD_LINK_ADDRESS_H
+
+#include <netinet/in.h>
+
+#include "proto/card.h"
+#include "proto/error.h"
+
+#define ADDRESS_TEXT_MAX 56
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/*
+ * Parse the value of `listen`. An interface stands for its first IPv4 address, or else its first
+ * IPv6 address that is not link-local. -EADDRNOTAVAIL if it has neither yet, else -EINVAL.
+ */
+int address_parse(const char *text, union address *ret_address, struct error *err);
+
+socklen_t address_bytes(const union address *address);
+uint16_t address_port(const union address *address);
+void address_set_port(union address *address, uint16_t port);
+void address_format(const union address *address, char text[ADDRESS_TEXT_MAX]);
+
+/* These two leave the card's ports alone. */
+void address_to_card(const union address *address, struct card *card);
+union address address_from_card(const struct card *card, uint16_t port);
+
+#endif

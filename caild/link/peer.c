@@ -1,0 +1,334 @@
+/* Other daemons: finding, dialling and losing them, with one link for each. */
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "caild/link/internal.h"
+#include "caild/log.h"
+
+/* Unused peers that are down stay, for their error, up to this number. */
+#define DEAD_PEERS_MAX 32
+
+static uint16_t card_port(const struct card *card, enum route route)
+{
+    return le16toh(route == ROUTE_RDMA ? card->rdma_port : card->tcp_port);
+}
+
+static const char *route_name(const struct peer *peer)
+{
+    const struct transport *transport = peer->network->transports[peer->route];
+    return transport ? transport->ops->name : "none";
+}
+
+static union address set_route(struct peer *peer, enum route route)
+{
+    union address address = address_from_card(&peer->card, card_port(&peer->card, route));
+    peer->route = route;
+    address_format(&address, peer->address);
+    return address;
+}
+
+/* The first route from @route on that both ends offer, or ROUTE_COUNT. */
+static enum route shared_route(const struct peer *peer, enum route route)
+{
+    while (route < ROUTE_COUNT &&
+           !(peer->network->transports[route] && card_port(&peer->card, route)))
+        route++;
+    return route;
+}
+
+static struct peer *find_live(const struct network *network, uint64_t node)
+{
+    struct peer *peer;
+
+    LIST_FOREACH(peer, &network->buckets[node % PEER_BUCKETS], bucket)
+        if (peer->card.node == node)
+            return peer;
+    return NULL;
+}
+
+static bool same_endpoint(const struct card *a, const struct card *b)
+{
+    return a->family == b->family && memcmp(a->address, b->address, sizeof(a->address)) == 0 &&
+           a->tcp_port == b->tcp_port && a->rdma_port == b->rdma_port;
+}
+
+static int peer_new(struct network *network, const struct card *card, struct peer **ret_peer)
+{
+    if (network->live_count == PEERS_MAX)
+        return -EMFILE;
+    struct peer *peer = calloc(1, sizeof(*peer)), *old;
+    if (!peer)
+        return -ENOMEM;
+
+    peer->network = network;
+    peer->card = *card;
+    text_sanitize(peer->card.host, sizeof(peer->card.host));
+    set_route(peer, card->rdma_port ? ROUTE_RDMA : ROUTE_TCP);
+    TAILQ_FOREACH(old, &network->dead, entry) {
+        if (same_endpoint(&old->card, card)) {
+            old->superseded = true;
+            peer->error = old->error;
+        }
+    }
+
+    TAILQ_INSERT_TAIL(&network->live, peer, entry);
+    LIST_INSERT_HEAD(&network->buckets[card->node % PEER_BUCKETS], peer, bucket);
+    network->live_count++;
+    network->unsettled = true;
+    *ret_peer = peer;
+    return 0;
+}
+
+static void mark_down(struct peer *peer, const char *cause)
+{
+    struct network *network = peer->network;
+    bool was_up = peer->state == PEER_UP;
+
+    error_format(&peer->error, "%s %s (%s, %s): %s", was_up ? "lost the link to" : "cannot reach",
+                 peer->card.host, peer->address, route_name(peer), cause);
+    if (log_budget_take(&network->fault_log, network->now))
+        log_at(was_up && !peer->references ? LOG_INFO : LOG_WARNING, "%s", peer->error.text);
+
+    network->up_counts[peer->route] -= was_up;
+    network->live_count--;
+    peer->state = PEER_DOWN;
+    LIST_REMOVE(peer, bucket);
+    TAILQ_REMOVE(&network->live, peer, entry);
+    TAILQ_INSERT_HEAD(&network->dead, peer, entry);
+}
+
+static void note_fallback(struct peer *peer, const char *cause)
+{
+    error_format(&peer->error, "cannot reach %s (%s, %s), so trying TCP: %s", peer->card.host,
+                 peer->address, route_name(peer), cause);
+    network_complain(peer->network, peer->error.text);
+}
+
+/* Dial by the first route from @route on that can start. Otherwise @cause says why not. */
+static bool dial_from(struct peer *peer, enum route route, struct error *cause)
+{
+    uint64_t timeout = peer->network->timeout;
+    bool both =
+        shared_route(peer, ROUTE_RDMA) == ROUTE_RDMA && shared_route(peer, ROUTE_TCP) == ROUTE_TCP;
+
+    for (; (route = shared_route(peer, route)) < ROUTE_COUNT; route++) {
+        if (both && route == ROUTE_TCP)
+            note_fallback(peer, cause->text);
+        union address address = set_route(peer, route);
+        if (link_dial(peer, &address, both ? timeout / 2 : timeout, cause) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int dial_new(struct network *network, const struct card *card, struct peer **ret_peer,
+                    struct error *err)
+{
+    struct peer *peer;
+    int r = peer_new(network, card, &peer);
+    if (r == -EMFILE)
+        return error_set(err, -EHOSTUNREACH,
+                         "cannot reach %s: this caild has its limit of %d peers", card->host,
+                         PEERS_MAX);
+    if (r < 0)
+        return error_set(err, -EHOSTUNREACH, "cannot reach %s: this caild is out of memory",
+                         card->host);
+
+    struct error cause = { "one caild offers only RDMA and the other only TCP; set transport = "
+                           "auto on every node" };
+    if (!dial_from(peer, ROUTE_RDMA, &cause)) {
+        mark_down(peer, cause.text);
+        return error_set(err, -EHOSTUNREACH, "%s", peer->error.text);
+    }
+    *ret_peer = peer;
+    return 0;
+}
+
+int network_peer(struct network *network, const struct card *card, uid_t uid,
+                 struct peer **ret_peer, struct error *err)
+{
+    int r = card_check(network->self.key, card, uid, err);
+    if (r < 0)
+        return r;
+    if (card->node == network->self.card.node)
+        return error_set(err, -EHOSTUNREACH, "cannot link the caild of %s to itself", card->host);
+
+    struct peer *peer = find_live(network, card->node);
+    if (!peer) {
+        r = dial_new(network, card, &peer, err);
+        if (r < 0)
+            return r;
+    }
+    /* A link in use has quicker heartbeats. */
+    uint64_t ping_due = peer->last_contact + network->timeout / 3;
+    if (peer->references++ == 0 && ping_due < network->timers_due)
+        network->timers_due = ping_due;
+    *ret_peer = peer;
+    return 0;
+}
+
+void peer_unref(struct peer *peer)
+{
+    if (peer && --peer->references == 0 && peer->state == PEER_DOWN)
+        peer->network->unsettled = true;
+}
+
+void peer_link_up(struct peer *peer)
+{
+    struct network *network = peer->network;
+    bool rdma = peer->link->channel->transport == network->transports[ROUTE_RDMA];
+
+    set_route(peer, rdma ? ROUTE_RDMA : ROUTE_TCP);
+    peer->state = PEER_UP;
+    peer->last_contact = network->now;
+    network->up_counts[peer->route]++;
+    network->connections++;
+    log_info("linked to %s (%s) over %s", peer->card.host, peer->address, route_name(peer));
+    network->events.changed(network->events.arg, peer);
+}
+
+static bool has_proven_link(const struct peer *peer)
+{
+    const struct link *link;
+
+    TAILQ_FOREACH(link, &peer->network->links[LINK_PROVEN], entry)
+        if (link->handshake.remote.node == peer->card.node)
+            return true;
+    return false;
+}
+
+/* Close @link. Its peer tries what is left to try, or goes down. */
+static void close_failed(struct link *link)
+{
+    struct network *network = link->network;
+    struct peer *peer = link->peer;
+    struct error cause = link->cause;
+
+    link_free(link);
+    if (!peer)
+        return;
+    peer->link = NULL;
+    if (peer->state == PEER_CONNECTING && !peer->abandoned &&
+        (has_proven_link(peer) || dial_from(peer, peer->route + 1, &cause)))
+        return;
+
+    mark_down(peer, cause.text);
+    transfers_report(network);
+    network->events.changed(network->events.arg, peer);
+}
+
+/*
+ * Decide on a link that the other daemon dialled. If both have dialled, the dial of the lower
+ * node id wins: the higher gives its own up, and the lower keeps the other in case its own fails.
+ */
+static void consider(struct link *link)
+{
+    struct network *network = link->network;
+    const struct card *card = &link->handshake.remote;
+    struct peer *peer = find_live(network, card->node);
+
+    if (!peer && peer_new(network, card, &peer) < 0) {
+        network_complain(network, "turned away a peer: out of memory, or at the limit of peers");
+        link_discard(link);
+    } else if (!peer->link) {
+        link_welcome(link, peer);
+        if (peer->abandoned)
+            channel_fail(link->channel, "the link was used before it was up");
+    } else if (peer->state == PEER_UP) {
+        if (link->handshake.remote_serial < peer->link->handshake.remote_serial)
+            link_discard(link); /* It was dialled before the present link came up. */
+        else
+            channel_fail(peer->link->channel, "it gave the link up and dialled again");
+    } else if (le64toh(card->node) < le64toh(network->self.card.node) && !peer->abandoned) {
+        /* Ours runs on until the other end drops it, so that it is not logged as a stranger. */
+        peer->link->peer = NULL;
+        link_welcome(link, peer);
+    }
+}
+
+static void prune_dead(struct network *network)
+{
+    size_t kept = 0;
+
+    for (struct peer *peer = TAILQ_FIRST(&network->dead), *next; peer; peer = next) {
+        next = TAILQ_NEXT(peer, entry);
+        if (!peer->references && (peer->superseded || ++kept > DEAD_PEERS_MAX)) {
+            TAILQ_REMOVE(&network->dead, peer, entry);
+            free(peer);
+        }
+    }
+}
+
+void peers_settle(struct network *network)
+{
+    while (network->unsettled) {
+        network->unsettled = false;
+        while (!TAILQ_EMPTY(&network->links[LINK_FAILED]))
+            close_failed(TAILQ_FIRST(&network->links[LINK_FAILED]));
+
+        /* Handlers can fail only a peer's own link, so @next stays in this list. */
+        for (struct link *link = TAILQ_FIRST(&network->links[LINK_PROVEN]), *next; link;
+             link = next) {
+            next = TAILQ_NEXT(link, entry);
+            consider(link);
+        }
+        prune_dead(network);
+    }
+}
+
+void peers_free(struct network *network)
+{
+    TAILQ_CONCAT(&network->dead, &network->live, entry);
+    for (struct peer *peer = TAILQ_FIRST(&network->dead), *next; peer; peer = next) {
+        next = TAILQ_NEXT(peer, entry);
+        free(peer);
+    }
+}
+
+enum peer_state peer_state(const struct peer *peer)
+{
+    return peer->state;
+}
+
+const char *peer_error(const struct peer *peer)
+{
+    return peer->error.text;
+}
+
+uint64_t peer_node(const struct peer *peer)
+{
+    return peer->card.node;
+}
+
+static struct peer_report describe(const struct peer *peer)
+{
+    static const char *const states[] = {
+        [PEER_CONNECTING] = "connecting", [PEER_UP] = "up", [PEER_DOWN] = "down"
+    };
+
+    return (struct peer_report){ .host = peer->card.host,
+                                 .address = peer->address,
+                                 .transport = route_name(peer),
+                                 .state = states[peer->state],
+                                 .error = peer->error.text[0] ? peer->error.text : NULL,
+                                 .last_contact = peer->last_contact,
+                                 .bytes_sent = peer->bytes_sent,
+                                 .bytes_received = peer->bytes_received };
+}
+
+void network_each_peer(const struct network *network,
+                       void (*visit)(void *arg, const struct peer_report *report), void *arg)
+{
+    const struct peer_list *lists[] = { &network->live, &network->dead };
+    const struct peer *peer;
+
+    for (size_t i = 0; i < 2; i++) {
+        TAILQ_FOREACH(peer, lists[i], entry) {
+            struct peer_report report = describe(peer);
+            if (!peer->superseded)
+                visit(arg, &report);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+#include "caild/link/stream.h"
+
+#include <endian.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Read this far past a frame, so that the next header and small messages cost no extra call. */
+#define LOOKAHEAD ((size_t)2048)
+#define HEADER_BYTES sizeof(struct stream_header)
+
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+size_t stream_space(struct stream *stream, struct channel *channel, struct iovec parts[2])
+{
+    size_t capacity =
+        HEADER_BYTES + (channel->trusted ? STREAM_MESSAGE_MAX + LOOKAHEAD : STRANGER_FRAME_MAX);
+    if (stream->capacity < capacity) {
+        char *larger = realloc(stream->buffer, capacity);
+        if (!larger) {
+            channel_fail(channel, "this caild is out of memory");
+            return 0;
+        }
+        stream->buffer = larger;
+        stream->capacity = capacity;
+    }
+
+    size_t count = 0, limit = stream->capacity;
+    if (stream->missing)
+        parts[count++] = (struct iovec){ stream->place, stream->missing };
+    if (stream->frame_bytes || stream->expect_write)
+        limit = smaller(limit, stream->frame_bytes + LOOKAHEAD);
+    parts[count++] = (struct iovec){ stream->buffer + stream->used, limit - stream->used };
+    return count;
+}
+
+static void advance_write(struct stream *stream, struct channel *channel, size_t bytes)
+{
+    stream->place += bytes;
+    stream->missing -= bytes;
+    if (!stream->missing)
+        channel_filled(channel, stream->write_id, stream->write_bytes);
+}
+
+/* Returns how many of the @available bytes at @data belonged to the write. */
+static size_t begin_write(struct stream *stream, struct channel *channel,
+                          const struct stream_header *header, const char *data, size_t available)
+{
+    stream->expect_write = true;
+    stream->write_id = le32toh(header->id);
+    stream->write_bytes = le64toh(header->bytes);
+    stream->place = channel_claim(channel, stream->write_id, stream->write_bytes);
+    if (!stream->place)
+        return 0;
+
+    size_t bytes = smaller(available, stream->write_bytes);
+    memcpy(stream->place, data, bytes);
+    stream->missing = stream->write_bytes;
+    advance_write(stream, channel, bytes);
+    return bytes;
+}
+
+/* Handle the frame at @start. Returns its size, or 0 if more bytes are needed. */
+static size_t take_frame(struct stream *stream, struct channel *channel, char *start,
+                         size_t available)
+{
+    struct stream_header header;
+    if (available < HEADER_BYTES)
+        return 0;
+    memcpy(&header, start, HEADER_BYTES);
+    char *data = start + HEADER_BYTES;
+    uint64_t bytes = le64toh(header.bytes);
+
+    if (le32toh(header.kind) == FRAME_WRITE)
+        return HEADER_BYTES + begin_write(stream, channel, &header, data, available - HEADER_BYTES);
+    if (bytes > (channel->trusted ? STREAM_MESSAGE_MAX : STRANGER_FRAME_MAX)) {
+        channel_fail(channel, channel->trusted ? "it sent a frame over the size limit"
+                                               : "it does not speak CAIL's protocol; check listen");
+        return 0;
+    }
+    if (bytes > LOOKAHEAD)
+        stream->expect_write = false;
+    if (available < HEADER_BYTES + bytes) {
+        stream->frame_bytes = HEADER_BYTES + bytes;
+        channel_heard(channel, true);
+        return 0;
+    }
+
+    /* The header has been read, so the data can slide over it into alignment. */
+    size_t excess = (uintptr_t)data % 8;
+    if (excess)
+        data = memmove(data - excess, data, bytes);
+    channel_received(channel, le32toh(header.kind), data, bytes);
+    return HEADER_BYTES + bytes;
+}
+
+void stream_advance(struct stream *stream, struct channel *channel, size_t bytes)
+{
+    if (stream->missing) {
+        size_t placed = smaller(bytes, stream->missing);
+        bytes -= placed;
+        channel_heard(channel, true);
+        advance_write(stream, channel, placed);
+    }
+
+    size_t start = 0, taken = 1;
+    stream->used += bytes;
+    stream->frame_bytes = 0;
+    while (taken && !channel->failed) {
+        taken = take_frame(stream, channel, stream->buffer + start, stream->used - start);
+        start += taken;
+    }
+    stream->used -= start;
+    if (start)
+        memmove(stream->buffer, stream->buffer + start, stream->used);
+}
+
+void stream_done(struct stream *stream)
+{
+    free(stream->buffer);
+}

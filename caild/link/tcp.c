@@ -1,0 +1,211 @@
+/* The TCP transport: listening and dialling. */
+#include "caild/link/tcp.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+
+#define ACCEPTS_PER_POLL 16
+#define SHORTAGE_PAUSE (100 * NS_PER_MS)
+
+struct tcp_listener {
+    struct transport transport;
+    struct watch watch;
+    int fd;
+    uint64_t now;
+    uint64_t resume_at; /* UINT64_MAX unless a shortage has paused accepting */
+    LIST_HEAD(, tcp_channel) channels;
+};
+
+static void tcp_close(struct channel *channel)
+{
+    struct tcp_channel *tcp = (struct tcp_channel *)channel;
+    LIST_REMOVE(tcp, entry);
+    tcp_channel_free(tcp);
+}
+
+static void adopt(struct tcp_listener *listener, int fd, const union address *from)
+{
+    struct tcp_channel *tcp;
+
+    if (tcp_channel_new(&listener->transport, fd, false, &tcp) < 0)
+        return;
+    LIST_INSERT_HEAD(&listener->channels, tcp, entry);
+    if (channel_accepted(&tcp->channel, from, false) < 0)
+        tcp_close(&tcp->channel);
+    else
+        tcp_channel_receive(tcp); /* A daemon's HELLO lifts it out of the strangers at once. */
+}
+
+static void set_resume(struct tcp_listener *listener, uint64_t resume_at)
+{
+    listener->resume_at = resume_at;
+    network_watch(listener->transport.network, EPOLL_CTL_MOD, listener->fd,
+                  resume_at == UINT64_MAX ? EPOLLIN : 0, &listener->watch);
+}
+
+/* The connection stays queued and the descriptor readable, so retrying at once would spin. */
+static void handle_shortage(struct tcp_listener *listener, int code)
+{
+    struct error err;
+
+    if (network_shed_stranger(listener->transport.network))
+        return;
+    error_format(&err, "cannot accept a connection: %s; raise LimitNOFILE or free memory",
+                 strerror(code));
+    network_complain(listener->transport.network, err.text);
+    set_resume(listener, listener->now + SHORTAGE_PAUSE);
+}
+
+static void on_incoming(struct watch *watch, uint32_t events)
+{
+    struct tcp_listener *listener = container_of(watch, struct tcp_listener, watch);
+
+    (void)events;
+    for (int i = 0; i < ACCEPTS_PER_POLL; i++) {
+        union address from = { .v6 = { 0 } };
+        socklen_t bytes = sizeof(from);
+        int fd = accept4(listener->fd, &from.any, &bytes, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0) {
+            /* These also come when nobody waits, which is known only on the first try. */
+            if (i == 0 &&
+                (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM))
+                handle_shortage(listener, errno);
+            return;
+        }
+        adopt(listener, fd, &from);
+    }
+}
+
+static int bind_and_listen(struct tcp_listener *listener, union address address)
+{
+    int on = 1;
+    socklen_t bytes = address_bytes(&address);
+
+    listener->fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* With TCP_DEFER_ACCEPT, a connection reaches us with its first bytes or after a second. */
+    if (listener->fd < 0 ||
+        setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
+        setsockopt(listener->fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &on, sizeof(on)) < 0 ||
+        bind(listener->fd, &address.any, bytes) < 0 || listen(listener->fd, SOMAXCONN) < 0 ||
+        getsockname(listener->fd, &address.any, &bytes) < 0)
+        return -errno;
+    listener->transport.port = address_port(&address);
+    return network_watch(listener->transport.network, EPOLL_CTL_ADD, listener->fd, EPOLLIN,
+                         &listener->watch);
+}
+
+static void tcp_free(struct transport *transport)
+{
+    struct tcp_listener *listener = (struct tcp_listener *)transport;
+
+    if (listener->fd >= 0)
+        close(listener->fd);
+    free(listener);
+}
+
+static int tcp_open(struct network *network, const union address *address,
+                    struct transport **ret_transport, struct error *err)
+{
+    struct tcp_listener *listener = calloc(1, sizeof(*listener));
+    if (!listener)
+        return error_set(err, -ENOMEM, "out of memory for the TCP transport");
+    listener->transport = (struct transport){ .ops = &tcp_transport, .network = network };
+    listener->watch.ready = on_incoming;
+    listener->resume_at = UINT64_MAX;
+
+    int r = bind_and_listen(listener, *address);
+    if (r < 0) {
+        char text[ADDRESS_TEXT_MAX];
+        address_format(address, text);
+        tcp_free(&listener->transport);
+        if (r == -EADDRNOTAVAIL)
+            return error_set(err, -EINVAL,
+                             "cannot listen on %s: this node has no such address; give its own, "
+                             "or an interface name",
+                             text);
+        return error_set(err, r, "cannot listen on %s: %s; choose another port in listen", text,
+                         strerror(-r));
+    }
+    *ret_transport = &listener->transport;
+    return 0;
+}
+
+/* Closing a socket that has unread input would discard the output that it still holds. */
+static void tcp_linger(struct transport *transport)
+{
+    struct tcp_channel *tcp;
+    char unread[4096];
+
+    LIST_FOREACH(tcp, &((struct tcp_listener *)transport)->channels, entry)
+        for (int i = 0; i < 1024 && recv(tcp->fd, unread, sizeof(unread), MSG_DONTWAIT) > 0; i++)
+            continue;
+}
+
+static void tcp_poll(struct transport *transport, uint64_t now)
+{
+    struct tcp_listener *listener = (struct tcp_listener *)transport;
+
+    listener->now = now;
+    if (now >= listener->resume_at)
+        set_resume(listener, UINT64_MAX);
+}
+
+static uint64_t tcp_arm(struct transport *transport, uint64_t now)
+{
+    (void)now;
+    return ((struct tcp_listener *)transport)->resume_at;
+}
+
+static int start_connecting(const union address *address)
+{
+    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    if (connect(fd, &address->any, address_bytes(address)) == 0 || errno == EINPROGRESS)
+        return fd;
+
+    int r = -errno;
+    close(fd);
+    return r;
+}
+
+static int tcp_dial(struct transport *transport, const union address *address,
+                    const uint8_t knock[MAC_BYTES], struct channel **ret_channel, struct error *err)
+{
+    struct tcp_channel *tcp;
+    int r = start_connecting(address);
+
+    (void)knock;
+    if (r >= 0)
+        r = tcp_channel_new(transport, r, true, &tcp);
+    if (r < 0) {
+        tcp_explain(-r, err);
+        return r;
+    }
+    LIST_INSERT_HEAD(&((struct tcp_listener *)transport)->channels, tcp, entry);
+    *ret_channel = &tcp->channel;
+    return 0;
+}
+
+const struct transport_ops tcp_transport = {
+    .name = "tcp",
+    .message_max = STREAM_MESSAGE_MAX,
+    .needs_epoll = true,
+    .open = tcp_open,
+    .linger = tcp_linger,
+    .free = tcp_free,
+    .poll = tcp_poll,
+    .arm = tcp_arm,
+    .dial = tcp_dial,
+    .close = tcp_close,
+    .send = tcp_send,
+    .write = tcp_write,
+    .flushed = tcp_flushed,
+    .expose = tcp_expose,
+};

@@ -1,0 +1,171 @@
+/* Messages and bulk writes, between the network's user and a transport. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "caild/link/internal.h"
+
+/* What every transport can carry; the answer for a peer that is not up. */
+#define MESSAGE_MAX_FLOOR 1024
+
+/* The channel to send on. Sending to a peer that is still connecting takes it down. */
+static struct channel *usable_channel(struct peer *peer)
+{
+    if (peer->state == PEER_CONNECTING) {
+        peer->abandoned = true;
+        if (peer->link)
+            channel_fail(peer->link->channel, "the link was used before it was up");
+    }
+    return peer->state == PEER_UP && !peer->link->channel->failed ? peer->link->channel : NULL;
+}
+
+static void count_sent(struct peer *peer, size_t bytes)
+{
+    peer->bytes_sent += bytes;
+    peer->network->bytes_sent += bytes;
+}
+
+size_t peer_message_max(const struct peer *peer)
+{
+    if (peer->state != PEER_UP)
+        return MESSAGE_MAX_FLOOR;
+    return peer->link->channel->transport->ops->message_max;
+}
+
+void peer_send(struct peer *peer, const void *head, size_t head_bytes, const void *payload,
+               size_t payload_bytes)
+{
+    struct channel *channel = usable_channel(peer);
+    if (!channel)
+        return;
+    size_t limit = channel->transport->ops->message_max;
+    if (head_bytes > limit || payload_bytes > limit - head_bytes) {
+        channel_fail(channel, "a message for it exceeds the limit of %zu bytes", limit);
+        return;
+    }
+
+    struct frame frame = { .kind = FRAME_MESSAGE,
+                           .head = head,
+                           .head_bytes = head_bytes,
+                           .payload = payload,
+                           .payload_bytes = payload_bytes };
+    count_sent(peer, head_bytes + payload_bytes);
+    channel->transport->ops->send(channel, &frame);
+}
+
+static int enrol(struct channel *channel, struct region *region, struct error *err)
+{
+    struct transport *transport = channel->transport;
+
+    if (!transport->ops->enrol || region->registration)
+        return 0;
+    return transport->ops->enrol(transport, region, err);
+}
+
+int peer_expose(struct peer *peer, struct region *region, void *data, struct grant *grant,
+                struct error *err)
+{
+    struct channel *channel = usable_channel(peer);
+    int r = channel ? enrol(channel, region, err) : 0;
+    if (r < 0)
+        return r;
+
+    grant->address = 0;
+    grant->key = 0;
+    if (channel && channel->transport->ops->expose)
+        channel->transport->ops->expose(channel, region, data, grant);
+    return 0;
+}
+
+void network_forget(struct network *network, struct region *region)
+{
+    for (enum route route = 0; route < ROUTE_COUNT && region->registration; route++) {
+        struct transport *transport = network->transports[route];
+        if (transport && transport->ops->forget)
+            transport->ops->forget(region);
+    }
+}
+
+static struct transfer *transfer_take(struct network *network)
+{
+    struct transfer *transfer = STAILQ_FIRST(&network->spare);
+    if (!transfer)
+        return malloc(sizeof(*transfer));
+    STAILQ_REMOVE_HEAD(&network->spare, entry);
+    return transfer;
+}
+
+int peer_write(struct peer *peer, const struct grant *grant, struct region *region,
+               const void *data, size_t bytes, void *token, struct error *err)
+{
+    if (bytes > TRANSFER_BYTES_MAX)
+        return error_set(err, -EMSGSIZE, "a write of %zu bytes exceeds the limit of 1 GiB", bytes);
+    struct channel *channel = usable_channel(peer);
+    int r = channel ? enrol(channel, region, err) : 0;
+    if (r < 0)
+        return r;
+    struct transfer *transfer = transfer_take(peer->network);
+    if (!transfer)
+        return error_set(err, -ENOMEM, "out of memory for a write to %s", peer->card.host);
+
+    *transfer = (struct transfer){
+        .grant = *grant, .region = region, .data = data, .bytes = bytes, .token = token
+    };
+    if (channel) {
+        count_sent(peer, bytes);
+        channel->transport->ops->write(channel, transfer);
+    } else {
+        STAILQ_INSERT_TAIL(&peer->network->finished, transfer, entry);
+    }
+    return 0;
+}
+
+void channel_finish(struct channel *channel, struct transfer *transfer)
+{
+    STAILQ_INSERT_TAIL(&channel->transport->network->finished, transfer, entry);
+}
+
+void transfers_report(struct network *network)
+{
+    /* Writes that the handlers start wait for the next call, which bounds this one. */
+    struct transfer_queue batch = STAILQ_HEAD_INITIALIZER(batch);
+    struct transfer *transfer;
+
+    STAILQ_CONCAT(&batch, &network->finished);
+    STAILQ_FOREACH(transfer, &batch, entry)
+    {
+        network->moved = true;
+        network->events.written(network->events.arg, transfer->token);
+    }
+    STAILQ_CONCAT(&network->spare, &batch);
+}
+
+void transfers_free(struct network *network)
+{
+    STAILQ_CONCAT(&network->spare, &network->finished);
+    while (!STAILQ_EMPTY(&network->spare))
+        free(transfer_take(network));
+}
+
+void *channel_claim(struct channel *channel, uint32_t id, size_t bytes)
+{
+    struct link *link = channel->link;
+    const struct network_events *events = &link->network->events;
+    void *place = NULL;
+
+    channel_heard(channel, true);
+    if (link->stage == LINK_UP && bytes <= TRANSFER_BYTES_MAX)
+        place = events->claim(events->arg, link->peer, id, bytes);
+    if (!place)
+        channel_fail(channel, "it wrote %zu bytes that were not granted", bytes);
+    return channel->failed ? NULL : place;
+}
+
+void channel_filled(struct channel *channel, uint32_t id, size_t bytes)
+{
+    struct link *link = channel->link;
+    struct network *network = link->network;
+
+    link->peer->bytes_received += bytes;
+    network->bytes_received += bytes;
+    network->events.filled(network->events.arg, link->peer, id);
+}

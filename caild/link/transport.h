@@ -1,0 +1,136 @@
+/*
+ * What the network asks of a transport, and what it offers one. A transport moves frames and
+ * bulk writes over channels, reliably and in order; it knows nothing of peers or heartbeats.
+ */
+#ifndef CAILD_LINK_TRANSPORT_H
+#define CAILD_LINK_TRANSPORT_H
+
+#include <sys/queue.h>
+
+#include "caild/link/address.h"
+#include "caild/link/key.h"
+#include "caild/link/network.h"
+
+#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+/* The largest frame before the key has been proved, in any wire version. */
+#define STRANGER_FRAME_MAX 496
+#define TRANSFER_BYTES_MAX (UINT32_C(1) << 30)
+
+enum frame_kind {
+    FRAME_GREETING = 1,
+    FRAME_PING,
+    FRAME_PONG,
+    FRAME_MESSAGE,
+    FRAME_WRITE, /* this one and the next stay inside a transport */
+    FRAME_CREDIT,
+};
+
+struct frame {
+    enum frame_kind kind;
+    const void *head, *payload;
+    size_t head_bytes, payload_bytes;
+};
+
+/* One peer_write(). */
+struct transfer {
+    STAILQ_ENTRY(transfer) entry;
+    struct grant grant;
+    const struct region *region;
+    const char *data;
+    size_t bytes;
+    void *token;
+    uint64_t mark; /* the transport's */
+};
+STAILQ_HEAD(transfer_queue, transfer);
+
+/* The first member of a transport's own state. */
+struct transport {
+    const struct transport_ops *ops;
+    struct network *network;
+    uint16_t port;      /* as bound */
+    const char *device; /* or NULL */
+};
+
+/* The first member of a transport's connection. The transport sets @transport alone. */
+struct channel {
+    struct transport *transport;
+    struct link *link;
+    bool trusted; /* the other end has proved the key */
+    bool failed;  /* deliver nothing more; close() follows */
+};
+
+struct transport_ops {
+    const char *name;
+    size_t message_max;
+    bool needs_epoll; /* data arrives through descriptors, not through poll() */
+
+    int (*open)(struct network *network, const union address *address,
+                struct transport **ret_transport, struct error *err);
+    /* Before the last channels close: give what was sent a short chance to leave. */
+    void (*linger)(struct transport *transport);
+    void (*free)(struct transport *transport);
+    void (*poll)(struct transport *transport, uint64_t now);
+    uint64_t (*arm)(struct transport *transport, uint64_t now); /* as network_arm() */
+
+    /* channel_connected() or channel_fail() follows. @knock is for network_knock_valid(). */
+    int (*dial)(struct transport *transport, const union address *address,
+                const uint8_t knock[MAC_BYTES], struct channel **ret_channel, struct error *err);
+    /* Frees @channel and finishes its transfers. Never called from inside the transport. */
+    void (*close)(struct channel *channel);
+    void (*send)(struct channel *channel, const struct frame *frame);
+    void (*write)(struct channel *channel, struct transfer *transfer);
+    bool (*flushed)(const struct channel *channel);
+
+    /* These may be NULL. enrol() sets region->registration, which is NULL before. */
+    int (*enrol)(struct transport *transport, struct region *region, struct error *err);
+    void (*forget)(struct region *region);
+    void (*expose)(struct channel *channel, const struct region *region, void *data,
+                   struct grant *grant);
+};
+
+extern const struct transport_ops rdma_transport, tcp_transport;
+
+/* network_new() over other transports, for simulations. @node 0 draws a random id. */
+struct network_parts {
+    const struct transport_ops *rdma, *tcp;
+    uint64_t node;
+};
+int network_assemble(const struct network_settings *settings, const struct network_events *events,
+                     const struct network_parts *parts, struct network **ret_network,
+                     struct error *err);
+
+/* A descriptor in the network's epoll set. @operation is an EPOLL_CTL_*. Returns 0 or -errno. */
+struct watch {
+    void (*ready)(struct watch *watch, uint32_t events);
+};
+int network_watch(struct network *network, int operation, int fd, uint32_t events,
+                  struct watch *watch);
+
+/* Lets a transport whose channels are costly turn away callers that never had the key. */
+bool network_knock_valid(struct network *network, const uint8_t knock[MAC_BYTES]);
+/* Count and log, at a limited rate, a caller that was turned away. */
+void network_reject(struct network *network, const union address *from, const char *reason);
+/* Out of descriptors: drop a connection that has proved nothing. False if there is none. */
+bool network_shed_stranger(struct network *network);
+/* Log, at a limited rate, a fault that belongs to no channel. */
+void network_complain(struct network *network, const char *text);
+
+/* The calls below, but for channel_fail() and channel_finish(), are for use inside a poll. */
+
+/* Hand over an incoming @channel. If this fails, the channel is still the transport's. */
+int channel_accepted(struct channel *channel, const union address *from, bool knocked);
+void channel_connected(struct channel *channel);
+/* A sign of life that is no frame; @moved if it was a part of a message or of a write. */
+void channel_heard(struct channel *channel, bool moved);
+/* @data is 8-byte aligned. @kind comes unchecked from the wire. */
+void channel_received(struct channel *channel, uint32_t kind, const void *data, size_t bytes);
+/* Where an incoming write belongs. With NULL, the channel has failed. */
+void *channel_claim(struct channel *channel, uint32_t id, size_t bytes);
+void channel_filled(struct channel *channel, uint32_t id, size_t bytes);
+void channel_finish(struct channel *channel, struct transfer *transfer);
+/* Only the first cause is kept. It reads as the end of "cannot reach HOST: ". */
+void channel_fail(struct channel *channel, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+#endif
