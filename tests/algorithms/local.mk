@@ -1,0 +1,16 @@
+unit_tests += tests/algorithms/test_reduce tests/algorithms/test_schedules \
+	tests/algorithms/test_engine
+
+algorithms_test_libs = caild/algorithms/libalgorithms.la proto/libreduce.la proto/libproto.la \
+	$(CMOCKA_LIBS)
+
+tests_algorithms_test_reduce_SOURCES = tests/algorithms/test_reduce.c \
+	tests/algorithms/oracle.c tests/algorithms/oracle.h tests/algorithms/unit.h
+tests_algorithms_test_reduce_LDADD = $(algorithms_test_libs) -lm
+
+tests_algorithms_test_schedules_SOURCES = tests/algorithms/test_schedules.c \
+	tests/algorithms/costs.c tests/algorithms/costs.h tests/algorithms/unit.h
+tests_algorithms_test_schedules_LDADD = $(algorithms_test_libs)
+
+tests_algorithms_test_engine_SOURCES = tests/algorithms/test_engine.c tests/algorithms/unit.h
+tests_algorithms_test_engine_LDADD = $(algorithms_test_libs)

@@ -1,0 +1,174 @@
+#include "tests/algorithms/costs.h"
+
+#include <stdbool.h>
+
+#include "proto/types.h"
+#include "tests/algorithms/unit.h"
+
+struct cost {
+    size_t messages, elements; /* sent */
+    size_t extent;             /* at most */
+    bool exact;                /* else the data does not divide evenly, and these are bounds */
+};
+
+size_t data_count(const struct schedule_shape *shape)
+{
+    bool alltoall = algorithm_serves(shape->algorithm, CAIL_ALLTOALL);
+
+    return alltoall ? shape->participants * shape->count : shape->count;
+}
+
+static bool overlap(size_t a, size_t a_count, size_t b, size_t b_count)
+{
+    return a < b + b_count && b < a + a_count;
+}
+
+static bool writes(const struct step *step, size_t start, size_t count)
+{
+    return step->kind != STEP_SEND && overlap(step->to, step->count, start, count);
+}
+
+static bool reads(const struct step *step, size_t start, size_t count)
+{
+    return (step->kind != STEP_RECEIVE && overlap(step->from, step->count, start, count)) ||
+           (step->kind == STEP_REDUCE && overlap(step->with, step->count, start, count));
+}
+
+/* A link may move a transfer's data at any time up to the wait. */
+static void expect_left_alone(const struct step *transfer, const struct step *step)
+{
+    if (transfer->kind == STEP_SEND) {
+        assert_false(writes(step, transfer->from, transfer->count));
+    } else {
+        assert_false(writes(step, transfer->to, transfer->count));
+        assert_false(reads(step, transfer->to, transfer->count));
+    }
+}
+
+static void expect_sound_operands(const struct step *step, size_t extent)
+{
+    assert_true(step->count > 0);
+    assert_false(reads(step, extent, SIZE_MAX / 2) || writes(step, extent, SIZE_MAX / 2));
+    if (step->kind == STEP_COPY)
+        assert_false(writes(step, step->from, step->count));
+    if (step->kind == STEP_REDUCE) {
+        assert_true(step->to == step->from || !writes(step, step->from, step->count));
+        assert_true(step->to == step->with || !writes(step, step->with, step->count));
+    }
+}
+
+/* Unique, because the rounds of each peer and direction rise. */
+static void expect_rising_rounds(const struct schedule *schedule, uint32_t participants)
+{
+    uint32_t(*least)[2] = test_calloc(participants, sizeof(*least));
+
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        const struct step *step = &schedule->steps[i];
+
+        if (step->kind == STEP_SEND || step->kind == STEP_RECEIVE) {
+            assert_true(step->round >= least[step->peer][step->kind == STEP_SEND]);
+            least[step->peer][step->kind == STEP_SEND] = step->round + 1;
+        }
+    }
+    test_free(least);
+}
+
+void expect_well_formed(const struct schedule *schedule, const struct schedule_shape *shape)
+{
+    const struct step *open[STEP_TRANSFERS_MAX];
+    size_t open_count = 0;
+
+    assert_true(schedule->output + data_count(shape) <= schedule->extent);
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        const struct step *step = &schedule->steps[i];
+
+        if (step->kind == STEP_WAIT) {
+            assert_true(open_count > 0);
+            open_count = 0;
+            continue;
+        }
+        expect_sound_operands(step, schedule->extent);
+        for (size_t k = 0; k < open_count; k++)
+            expect_left_alone(open[k], step);
+        if (step->kind == STEP_SEND || step->kind == STEP_RECEIVE) {
+            assert_true(step->peer < shape->participants && step->peer != shape->participant);
+            assert_true(open_count < STEP_TRANSFERS_MAX);
+            open[open_count++] = step;
+        }
+    }
+    assert_int_equal(open_count, 0);
+    expect_rising_rounds(schedule, shape->participants);
+}
+
+static size_t divide_up(size_t a, size_t b)
+{
+    return (a + b - 1) / b;
+}
+
+static struct cost folded_cost(const struct schedule_shape *shape)
+{
+    size_t n = shape->count;
+    size_t log_q = 0;
+
+    while (2U << log_q <= shape->participants)
+        log_q++;
+
+    size_t q = (size_t)1 << log_q;
+    bool paired = shape->participant < 2 * (shape->participants - q);
+    struct cost cost = { log_q, log_q * n, 2 * n, true };
+
+    if (paired && shape->participant % 2 == 0)
+        return (struct cost){ 1, n, n, true };
+    if (shape->algorithm == CAIL_RABENSEIFNER)
+        cost = (struct cost){ 2 * log_q, 2 * (q - 1) * divide_up(n, q), n + divide_up(n, 2),
+                              n % q == 0 };
+    return paired ? (struct cost){ cost.messages + 1, cost.elements + n, 2 * n, cost.exact } : cost;
+}
+
+static struct cost bruck_cost(size_t p, size_t n)
+{
+    struct cost cost = { .extent = 2 * p * n, .exact = true };
+
+    while ((size_t)1 << cost.messages < p)
+        cost.messages++;
+    for (unsigned distance = 0; distance < p; distance++)
+        cost.elements += n * (size_t)__builtin_popcount(distance);
+    return cost;
+}
+
+static struct cost stated_cost(const struct schedule_shape *shape)
+{
+    size_t p = shape->participants;
+    size_t n = shape->count;
+
+    if (n == 0)
+        return (struct cost){ .exact = true };
+    switch (shape->algorithm) {
+    case CAIL_RING:
+        return (struct cost){ 2 * (p - 1), 2 * (p - 1) * divide_up(n, p), n + divide_up(n, p),
+                              n % p == 0 };
+    case CAIL_PAIRWISE:
+        return (struct cost){ p - 1, (p - 1) * n, 2 * p * n, true };
+    case CAIL_BRUCK:
+        return bruck_cost(p, n);
+    default:
+        return folded_cost(shape);
+    }
+}
+
+void expect_stated_cost(const struct schedule *schedule, const struct schedule_shape *shape)
+{
+    struct cost stated = stated_cost(shape);
+    size_t messages = 0;
+    size_t elements = 0;
+
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        if (schedule->steps[i].kind == STEP_SEND) {
+            messages++;
+            elements += schedule->steps[i].count;
+        }
+    }
+    assert_in_range(messages, stated.exact ? stated.messages : 0, stated.messages);
+    assert_in_range(elements, stated.exact ? stated.elements : 0, stated.elements);
+    assert_in_range(schedule->extent, 0, stated.extent);
+}

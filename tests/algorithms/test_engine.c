@@ -1,0 +1,177 @@
+/* The interpreter's waits and errors, and the host's copies. */
+#include <errno.h>
+#include <string.h>
+
+#include "caild/engine/run.h"
+#include "tests/algorithms/unit.h"
+
+#define SCHEDULE(...)                                                                              \
+    (&(struct schedule){ .steps = (struct step[]){ __VA_ARGS__ },                                  \
+                         .step_count = LENGTH(((struct step[]){ __VA_ARGS__ })) })
+#define SEND(peer, round, elements)                                                                \
+    {                                                                                              \
+        STEP_SEND, peer, round, .from = 0, .count = (elements)                                     \
+    }
+#define RECEIVE(peer, round, elements)                                                             \
+    {                                                                                              \
+        STEP_RECEIVE, peer, round, .to = 2, .count = (elements)                                    \
+    }
+#define WAIT                                                                                       \
+    {                                                                                              \
+        .kind = STEP_WAIT                                                                          \
+    }
+
+static struct run run_of(const struct schedule *schedule, int32_t *area)
+{
+    return (struct run){ schedule, &host_memory, (char *)area, CAIL_INT32, .op = CAIL_SUM };
+}
+
+/* Starts a transfer that the test finishes, or fails as the test says. */
+static int start_slowly(struct run *run, const struct step *step, void *data, size_t bytes)
+{
+    assert_ptr_equal(data, run->area + (step->kind == STEP_SEND ? 0 : 2 * sizeof(int32_t)));
+    assert_int_equal(bytes, step->count * sizeof(int32_t));
+    return *(int *)run->carrier;
+}
+
+static void wait_holds_until_every_transfer_is_done(void **state)
+{
+    int32_t area[4] = { 1, 2, 30, 40 };
+    struct run run = run_of(SCHEDULE(RECEIVE(1, 0, 2), SEND(1, 0, 2), WAIT,
+                                     { STEP_REDUCE, .to = 0, .from = 0, .with = 2, .count = 2 }),
+                            area);
+
+    (void)state;
+    run.transfer = start_slowly;
+    run.carrier = &(int){ 0 };
+    for (int unfinished = 2; unfinished > 0; unfinished--) {
+        assert_int_equal(run_advance(&run), 0);
+        assert_int_equal(run.in_flight, unfinished);
+        assert_int_equal(area[0], 1);
+        run_transferred(&run);
+    }
+    assert_int_equal(run_advance(&run), 1);
+    assert_int_equal(run_advance(&run), 1);
+    assert_memory_equal(area, ((int32_t[]){ 31, 42, 30, 40 }), sizeof(area));
+}
+
+static void refused_transfer_is_not_in_flight(void **state)
+{
+    int32_t area[4] = { 0 };
+    struct run run = run_of(SCHEDULE(SEND(1, 0, 2), WAIT), area);
+
+    (void)state;
+    run.transfer = start_slowly;
+    run.carrier = &(int){ -EPIPE };
+    assert_int_equal(run_advance(&run), -EPIPE);
+    assert_int_equal(run.in_flight, 0);
+}
+
+static int run_pair(const struct schedule *first, const struct schedule *second)
+{
+    int32_t areas[2][4] = { 0 };
+    struct run runs[] = { run_of(first, areas[0]), run_of(second, areas[1]) };
+
+    return run_together(runs, 2);
+}
+
+static void schedules_that_do_not_fit_are_reported(void **state)
+{
+    const struct schedule *receiver = SCHEDULE(RECEIVE(0, 0, 2), WAIT);
+
+    (void)state;
+    assert_int_equal(run_pair(SCHEDULE(SEND(1, 0, 2), WAIT), receiver), 0);
+    assert_int_equal(run_pair(SCHEDULE(SEND(1, 0, 1), WAIT), receiver), -EDEADLK);
+    assert_int_equal(run_pair(SCHEDULE(SEND(1, 7, 2), WAIT), receiver), -EDEADLK);
+    assert_int_equal(run_pair(SCHEDULE(SEND(2, 0, 2), WAIT), receiver), -EDEADLK);
+    assert_int_equal(run_pair(SCHEDULE(SEND(1, 0, 2), WAIT, RECEIVE(1, 0, 2), WAIT),
+                              SCHEDULE(SEND(0, 0, 2), WAIT, RECEIVE(0, 0, 2), WAIT)),
+                     -EDEADLK);
+}
+
+#define RANKS 4
+#define ROW_BYTES 40000
+#define UNTOUCHED 0x5a
+
+static char pattern(size_t rank, size_t offset)
+{
+    return (char)scramble(rank << 32 | offset);
+}
+
+static void fill_row(char *row, size_t rank)
+{
+    for (size_t i = 0; i < ROW_BYTES; i++)
+        row[i] = pattern(rank, i);
+}
+
+static void copy_keeps_to_its_blocks(void **state)
+{
+    static char from[ROW_BYTES], to[ROW_BYTES];
+    const size_t bytes = 10;
+    const size_t count = 7;
+
+    (void)state;
+    fill_row(from, 0);
+    for (size_t gaps = 0; gaps < 4; gaps++) {
+        struct blocks target = { to, bytes + gaps % 2 * 3 };
+        struct blocks source = { from, bytes + gaps / 2 * 5 };
+
+        memset(to, UNTOUCHED, sizeof(to));
+        assert_int_equal(host_memory.copy(&host_memory, target, source, bytes, count), 0);
+        for (size_t i = 0; i < 200; i++) {
+            size_t block = i / target.stride;
+            size_t within = i % target.stride;
+            bool copied = block < count && within < bytes;
+
+            assert_int_equal(to[i], copied ? from[block * source.stride + within] : UNTOUCHED);
+        }
+    }
+}
+
+/* Rank r works in place if @in_place has bit r. */
+static void check_transpose(size_t bytes, unsigned in_place)
+{
+    static char inputs[RANKS][ROW_BYTES], outputs[RANKS][ROW_BYTES];
+    struct blocks from[RANKS], to[RANKS];
+
+    for (size_t r = 0; r < RANKS; r++) {
+        fill_row(inputs[r], r);
+        fill_row(outputs[r], r);
+        from[r] = (struct blocks){ inputs[r], bytes + r };
+        to[r] = in_place >> r & 1 ? from[r] : (struct blocks){ outputs[r], bytes + 2 };
+    }
+    assert_int_equal(host_memory.transpose(&host_memory, to, from, RANKS, bytes), 0);
+    for (size_t r = 0; r < RANKS; r++) {
+        for (size_t i = 0; i < (RANKS + 1) * to[r].stride && i < ROW_BYTES; i++) {
+            size_t sender = i / to[r].stride;
+            size_t within = i % to[r].stride;
+            bool moved = sender < RANKS && within < bytes;
+
+            assert_int_equal(to[r].base[i], moved
+                                                ? pattern(sender, r * from[sender].stride + within)
+                                                : pattern(r, i));
+        }
+    }
+}
+
+static void transpose_with_any_ranks_in_place(void **state)
+{
+    (void)state;
+    for (unsigned in_place = 0; in_place < 1 << RANKS; in_place++) {
+        check_transpose(1, in_place);
+        check_transpose(9001, in_place);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(wait_holds_until_every_transfer_is_done),
+        cmocka_unit_test(refused_transfer_is_not_in_flight),
+        cmocka_unit_test(schedules_that_do_not_fit_are_reported),
+        cmocka_unit_test(copy_keeps_to_its_blocks),
+        cmocka_unit_test(transpose_with_any_ranks_in_place),
+    };
+
+    return cmocka_run_group_tests_name("engine", tests, NULL, NULL);
+}
