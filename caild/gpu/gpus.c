@@ -1,0 +1,171 @@
+/* The set of GPUs and its clients: the part that the control plane calls. Nothing here blocks. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "caild/gpu/internal.h"
+#include "caild/gpu/mps.h"
+
+int gpus_new(const struct gpus_settings *settings, struct gpus **ret_gpus)
+{
+    int r = mps_prepare();
+    if (r < 0)
+        return r;
+    struct gpus *gpus = calloc(1, sizeof(*gpus));
+    if (!gpus)
+        return -ENOMEM;
+
+    gpus->settings = *settings;
+    pthread_mutex_init(&gpus->lock, NULL);
+    pthread_mutex_init(&gpus->map_lock, NULL);
+    pthread_mutex_init(&gpus->host_lock, NULL);
+    pthread_cond_init(&gpus->keeper_wake, NULL);
+    LIST_INIT(&gpus->buffers);
+    TAILQ_INIT(&gpus->exports);
+    for (unsigned i = 0; i < GPU_MAX; i++)
+        gpus->gpu[i] = (struct gpu){ .memory = gpu_memory_functions, .gpus = gpus };
+    *ret_gpus = gpus;
+    return 0;
+}
+
+void gpus_free(struct gpus *gpus)
+{
+    if (!gpus)
+        return;
+    keeper_stop(gpus);
+    pthread_cond_destroy(&gpus->keeper_wake);
+    pthread_mutex_destroy(&gpus->host_lock);
+    pthread_mutex_destroy(&gpus->map_lock);
+    pthread_mutex_destroy(&gpus->lock);
+    free(gpus);
+}
+
+void gpus_set_user_limit(struct gpus *gpus, uint64_t user_bytes_max)
+{
+    pthread_mutex_lock(&gpus->lock);
+    gpus->settings.user_bytes_max = user_bytes_max;
+    pthread_mutex_unlock(&gpus->lock);
+}
+
+int gpus_check(struct gpus *gpus, int result, const struct error *err)
+{
+    if (result != -ENOTRECOVERABLE)
+        return result;
+
+    pthread_mutex_lock(&gpus->lock);
+    bool first = !gpus->broken;
+    if (first) {
+        gpus->why_broken = *err;
+        gpus->broken = true;
+    }
+    pthread_mutex_unlock(&gpus->lock);
+    if (first)
+        gpus->settings.notify(gpus->settings.arg);
+    return -EIO;
+}
+
+bool gpus_broken(struct gpus *gpus, struct error *ret_why)
+{
+    if (!gpus->broken)
+        return false;
+    *ret_why = gpus->why_broken;
+    return true;
+}
+
+void gpus_report(struct gpus *gpus, struct gpus_report *ret_report)
+{
+    struct gpus_report report = { .launches = gpus->launches };
+    struct gpu_buffer *buffer;
+
+    pthread_mutex_lock(&gpus->lock);
+    report.opens = gpus->opens;
+    for (unsigned i = 0; i < GPU_MAX; i++)
+        report.in_use += gpus->gpu[i].context != NULL;
+    LIST_FOREACH(buffer, &gpus->buffers, link)
+        if (buffer->address)
+            report.mapped_bytes += buffer->bytes;
+    pthread_mutex_unlock(&gpus->lock);
+    *ret_report = report;
+}
+
+struct gpu_client *gpu_client_new(struct gpus *gpus, uid_t uid)
+{
+    struct gpu_client *client = calloc(1, sizeof(*client));
+    if (client) {
+        client->gpus = gpus;
+        client->uid = uid;
+    }
+    return client;
+}
+
+void gpu_client_free(struct gpu_client *client)
+{
+    if (!client)
+        return;
+    struct gpus *gpus = client->gpus;
+
+    pthread_mutex_lock(&gpus->lock);
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
+        buffer_abandon(client->slots[slot]);
+    if (client->verdict == -EINPROGRESS)
+        client->abandoned = true;
+    else
+        free(client);
+    pthread_mutex_unlock(&gpus->lock);
+}
+
+void gpu_client_usage(struct gpu_client *client, uint64_t *ret_bytes, uint32_t *ret_gpus)
+{
+    *ret_bytes = 0;
+    *ret_gpus = 0;
+
+    pthread_mutex_lock(&client->gpus->lock);
+    for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++) {
+        const struct gpu_buffer *buffer = client->slots[slot];
+        if (!buffer)
+            continue;
+        *ret_bytes += buffer->address ? buffer->bytes : 0;
+        *ret_gpus |= 1U << gpu_index(buffer->gpu);
+    }
+    pthread_mutex_unlock(&client->gpus->lock);
+}
+
+static int queue_export(struct gpu_client *client, const struct device_export *export,
+                        struct error *err)
+{
+    if (client->verdict == -EINPROGRESS)
+        return error_set(err, -EBUSY, "the last export of device memory has had no answer yet");
+    int r = keeper_wake(client->gpus);
+    if (r < 0)
+        return error_set(err, r, "cannot start the thread for GPUs: %s", strerror(-r));
+
+    buffer_abandon(client->slots[export->slot]);
+    client->slots[export->slot] = NULL;
+    client->export = *export;
+    client->verdict = -EINPROGRESS;
+    TAILQ_INSERT_TAIL(&client->gpus->exports, client, link);
+    return 0;
+}
+
+int gpu_client_export(struct gpu_client *client, const struct device_export *export,
+                      struct error *err)
+{
+    if (export->slot >= DEVICE_SLOTS)
+        return error_set(err, -EINVAL, "device slot %u is not below %u", export->slot,
+                         DEVICE_SLOTS);
+
+    pthread_mutex_lock(&client->gpus->lock);
+    int r = queue_export(client, export, err);
+    pthread_mutex_unlock(&client->gpus->lock);
+    return r;
+}
+
+int gpu_client_export_verdict(struct gpu_client *client, struct error *err)
+{
+    pthread_mutex_lock(&client->gpus->lock);
+    int verdict = client->verdict;
+    if (verdict < 0 && verdict != -EINPROGRESS)
+        *err = client->why;
+    pthread_mutex_unlock(&client->gpus->lock);
+    return verdict;
+}

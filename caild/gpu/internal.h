@@ -1,0 +1,107 @@
+/* What the files behind gpu.h share. */
+#ifndef CAILD_GPU_INTERNAL_H
+#define CAILD_GPU_INTERNAL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "caild/gpu/gpu.h"
+#include "cuda/module.h"
+
+struct gpu {
+    struct memory memory; /* first, so that its functions find the rest */
+    struct gpus *gpus;
+    uint8_t uuid[16];
+    struct context *context; /* NULL while this entry is free */
+    uint64_t serial;         /* tells its contexts apart; 0 once this one is closing */
+    unsigned buffers;
+    unsigned registrations; /* of host memory */
+    uint64_t used_at;       /* when it last lost a buffer */
+};
+
+struct gpu_buffer {
+    LIST_ENTRY(gpu_buffer) link;
+    struct gpu *gpu;
+    uid_t uid;
+    uint8_t handle[64];
+    char *address; /* NULL while it is not mapped */
+    size_t bytes;
+    unsigned pins;
+    uint64_t reached_by; /* the serial of the last other context seen to reach this mapping */
+    uint64_t used_at;
+    bool abandoned; /* it is in no client's slot */
+};
+
+struct gpu_client {
+    TAILQ_ENTRY(gpu_client) link; /* in gpus->exports, while the verdict is -EINPROGRESS */
+    struct gpus *gpus;
+    uid_t uid;
+    struct gpu_buffer *slots[DEVICE_SLOTS];
+    struct device_export export;
+    int verdict;
+    struct error why;
+    bool abandoned; /* freed during an export, so the keeper frees it */
+};
+
+/*
+ * @lock guards all fields of these structures and is never held across slow CUDA calls. Those are
+ * ordered by the other two, either of which is taken before it.
+ */
+struct gpus {
+    pthread_mutex_t lock;
+    pthread_mutex_t map_lock;  /* opening and closing IPC handles */
+    pthread_mutex_t host_lock; /* registering host memory, and closing the contexts that own it */
+    struct gpus_settings settings;
+    const struct cuda_module *cuda; /* set before the first context */
+
+    struct gpu gpu[GPU_MAX];
+    uint64_t serials;
+    LIST_HEAD(, gpu_buffer) buffers;
+    TAILQ_HEAD(, gpu_client) exports;
+
+    pthread_t keeper;
+    pthread_cond_t keeper_wake;
+    bool keeper_started, keeper_wanted, stopping;
+
+    uint64_t opens;
+    _Atomic uint64_t launches;
+    atomic_bool broken;
+    struct error why_broken;
+};
+
+/* gpus.c. Takes the result of a call into the module, notes a fatal one, and returns an errno. */
+int gpus_check(struct gpus *gpus, int result, const struct error *err);
+
+/* keeper.c: the thread for slow work. */
+
+/* With the lock. Starts the thread if need be. */
+int keeper_wake(struct gpus *gpus);
+/* Closes everything. All clients must have been freed. */
+void keeper_stop(struct gpus *gpus);
+
+/* contexts.c, for the keeper. */
+
+/* Find or make the context on a GPU, for a client of @uid. */
+int contexts_get(struct gpus *gpus, const uint8_t uuid[16], uid_t uid, struct gpu **ret_gpu,
+                 struct error *err);
+/* Close those that have had no buffer since @before. */
+void contexts_sweep(struct gpus *gpus, uint64_t before);
+
+/* buffers.c */
+
+/* For the keeper: a mapped buffer that is in no slot yet. */
+int buffer_new(struct gpu *gpu, uid_t uid, const struct device_export *export,
+               struct gpu_buffer **ret_buffer, struct error *err);
+/* With the lock. Takes NULL. */
+void buffer_abandon(struct gpu_buffer *buffer);
+/* For the keeper: unmap what has been idle since @before, and free what was abandoned. */
+void buffers_sweep(struct gpus *gpus, uint64_t before);
+
+/* work.c */
+extern const struct memory gpu_memory_functions;
+
+/* loader.c. -ENODEV. */
+int module_load(const struct cuda_module **ret_module, struct error *err);
+
+#endif

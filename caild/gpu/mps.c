@@ -1,0 +1,81 @@
+#include "caild/gpu/mps.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "caild/log.h"
+
+#define PIPE_VARIABLE "CUDA_MPS_PIPE_DIRECTORY"
+#define PIPE_DEFAULT "/tmp/nvidia-mps"
+#define PIPE_NONE "/nonexistent"
+
+/* Replacing a variable leaves the environment's array in place, which adding one does not. */
+int mps_prepare(void)
+{
+    return setenv(PIPE_VARIABLE, PIPE_DEFAULT, 0) < 0 ? -errno : 0;
+}
+
+/* The bytes read, after which @text is terminated. */
+static size_t read_start(const char *path, char *text, size_t capacity)
+{
+    FILE *file = fopen(path, "re");
+    size_t bytes = 0;
+    if (file) {
+        bytes = fread(text, 1, capacity - 1, file);
+        fclose(file);
+    }
+    text[bytes] = '\0';
+    return bytes;
+}
+
+/* MPS shows this mode only in its command line. */
+static bool is_multi_user(const char *folder)
+{
+    char path[PATH_MAX], text[512];
+    snprintf(path, sizeof(path), "%s/nvidia-cuda-mps-control.pid", folder);
+    read_start(path, text, sizeof(text));
+    snprintf(path, sizeof(path), "/proc/%ld/cmdline", strtol(text, NULL, 10));
+
+    size_t bytes = read_start(path, text, sizeof(text));
+    for (const char *word = text; word < text + bytes; word += strlen(word) + 1)
+        if (strcmp(word, "-multiuser-server") == 0 || strcmp(word, "--multiuser-server") == 0 ||
+            strcmp(word, "-m") == 0)
+            return true;
+    return false;
+}
+
+/* Root's control daemon starts a server for whichever user comes first; others' serve their own. */
+bool mps_may_join(const struct mps_control *control, uid_t daemon_uid, uid_t client_uid)
+{
+    if (control->owner == 0)
+        return control->multi_user || client_uid == daemon_uid;
+    return control->owner == daemon_uid;
+}
+
+void mps_choose(uid_t client_uid)
+{
+    const char *folder = getenv(PIPE_VARIABLE);
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (folder && snprintf(path, sizeof(path), "%s/control", folder) > 0 &&
+        stat(path, &status) == 0) {
+        const struct mps_control control = {
+            .owner = status.st_uid,
+            .multi_user = status.st_uid == 0 && is_multi_user(folder),
+        };
+        if (mps_may_join(&control, geteuid(), client_uid)) {
+            log_info("using MPS in %s", folder);
+            return;
+        }
+        log_info("staying out of the MPS of user %u in %s, which is not multi-user", control.owner,
+                 folder);
+    }
+    /* Also when there is none, since one could appear before CUDA looks. */
+    setenv(PIPE_VARIABLE, PIPE_NONE, 1);
+}
