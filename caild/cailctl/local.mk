@@ -1,5 +1,6 @@
 bin_PROGRAMS += caild/cailctl/cailctl
 caild_cailctl_cailctl_SOURCES = \
+	caild/cailctl/benchmark.c caild/cailctl/benchmark.h \
 	caild/cailctl/cailctl.h \
 	caild/cailctl/control.c \
 	caild/cailctl/file.c caild/cailctl/file.h \
@@ -12,6 +13,7 @@ caild_cailctl_cailctl_SOURCES = \
 	caild/cailctl/peers.c \
 	caild/cailctl/query.c caild/cailctl/query.h \
 	caild/cailctl/stats.c \
-	caild/cailctl/status.c
+	caild/cailctl/status.c \
+	caild/cailctl/tune.c
 caild_cailctl_cailctl_LDADD = caild/config/libconfig.la proto/libproto.la \
-	$(JANSSON_LIBS) $(CRYPTO_LIBS)
+	$(JANSSON_LIBS) $(CRYPTO_LIBS) -lm

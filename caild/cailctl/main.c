@@ -73,6 +73,8 @@ static const struct command {
     { "reload", command_reload, QUERY, 30, "", "apply the configuration files" },
     { "drain", command_drain, QUERY | TAKES(WAIT), 300, "", "send jobs to native MPI" },
     { "resume", command_resume, QUERY, 5, "", "serve again after a drain" },
+    { "tune", command_tune, QUERY | TAKES(OUTPUT) | TAKES(FORCE) | TAKES(RANKS) | TAKES(MAX), 120,
+      "", "measure where offloading wins, and print a drop-in" },
     { "keygen", command_keygen, TAKES(CONFIG) | TAKES(FORCE), 0, "[FILE]", "write a cluster key" },
     { .name = NULL },
 };

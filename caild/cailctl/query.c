@@ -7,7 +7,7 @@
 #include "proto/clock.h"
 #include "proto/message.h"
 
-static json_t *read_json(int fd)
+json_t *read_json(int fd)
 {
     FILE *file = fdopen(dup(fd), "r");
     if (!file)

@@ -25,6 +25,9 @@ void show(const struct arguments *arguments, json_t *reply, void (*print)(json_t
 int query_and_show(const struct arguments *arguments, const char *command,
                    void (*print)(json_t *reply));
 
+/* The whole of the file behind @fd, or NULL. */
+json_t *read_json(int fd);
+
 /* @path is keys joined by dots. What is missing reads as NULL, 0 or "". */
 json_t *get(const json_t *object, const char *path);
 long long get_integer(const json_t *object, const char *path);

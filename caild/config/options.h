@@ -49,7 +49,8 @@ void option_format(const struct option_spec *option, const struct config *config
 
 void option_copy(const struct option_spec *option, struct config *to, const struct config *from);
 
-/* A whole number of bytes, with an optional unit. */
+/* A size as cail.conf spells it. */
 int parse_bytes(const char *text, uint64_t *ret_bytes);
+void print_bytes(uint64_t bytes, char text[CONFIG_TEXT_MAX]);
 
 #endif

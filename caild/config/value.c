@@ -112,6 +112,11 @@ static void format_number(enum option_kind kind, uint64_t value, char text[CONFI
                  *unit->name ? " " : "", unit->name);
 }
 
+void print_bytes(uint64_t bytes, char text[CONFIG_TEXT_MAX])
+{
+    format_number(OPTION_BYTES, bytes, text);
+}
+
 static int expect_number(const struct option_spec *option, struct error *err)
 {
     char min[CONFIG_TEXT_MAX], max[CONFIG_TEXT_MAX];
