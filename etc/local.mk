@@ -1,0 +1,41 @@
+# Below the prefix, so that an installation writes nowhere else. systemd searches these for
+# /usr and /usr/local. Override them on make's command line.
+systemdunitdir = $(prefix)/lib/systemd/system
+sysusersdir = $(prefix)/lib/sysusers.d
+completiondir = $(datadir)/bash-completion/completions
+examplesdir = $(docdir)/examples
+
+systemdunit_DATA = etc/caild.service
+examples_DATA = etc/cail.conf
+dist_examples_DATA = etc/cail-alerts.yml
+EXTRA_DIST += etc/cail.conf.in etc/caild.service.in etc/cail.sysusers etc/completion.bash
+CLEANFILES += etc/cail.conf etc/caild.service
+
+substitute = $(MKDIR_P) $(@D) && $(SED) -e 's|@bindir[@]|$(bindir)|g' \
+	-e 's|@sbindir[@]|$(sbindir)|g' -e 's|@libdir[@]|$(libdir)|g' -e 's|@docdir[@]|$(docdir)|g' \
+	-e 's|@sysconfdir[@]|$(sysconfdir)|g' -e 's|@VERSION[@]|$(VERSION)|g' $< >$@
+
+etc/cail.conf etc/caild.service: %: %.in Makefile
+	$(AM_V_GEN)$(substitute)
+
+completion_links = caild cailrun cail-bench
+
+install-etc: etc/cail.conf
+	$(MKDIR_P) '$(DESTDIR)$(sysconfdir)/cail.conf.d' '$(DESTDIR)$(sysusersdir)' \
+		'$(DESTDIR)$(completiondir)'
+	test -e '$(DESTDIR)$(sysconfdir)/cail.conf' || test -L '$(DESTDIR)$(sysconfdir)/cail.conf' || \
+		$(INSTALL_DATA) etc/cail.conf '$(DESTDIR)$(sysconfdir)/cail.conf'
+	$(INSTALL_DATA) $(srcdir)/etc/cail.sysusers '$(DESTDIR)$(sysusersdir)/cail.conf'
+	$(INSTALL_DATA) $(srcdir)/etc/completion.bash '$(DESTDIR)$(completiondir)/cailctl'
+	for name in $(completion_links); do ln -sf cailctl '$(DESTDIR)$(completiondir)'/$$name; done
+
+# An edited cail.conf stays.
+uninstall-etc: etc/cail.conf
+	if cmp -s etc/cail.conf '$(DESTDIR)$(sysconfdir)/cail.conf'; then \
+		rm '$(DESTDIR)$(sysconfdir)/cail.conf'; fi
+	rm -f '$(DESTDIR)$(sysusersdir)/cail.conf'
+	for name in cailctl $(completion_links); do rm -f '$(DESTDIR)$(completiondir)'/$$name; done
+
+install-data-local: install-etc
+uninstall-local: uninstall-etc
+.PHONY: install-etc uninstall-etc
