@@ -1,0 +1,78 @@
+/* Inputs that vary by rank, index and call, and their reductions, worked out without MPI. */
+#ifndef TESTS_COLLECTIVES_VALUES_H
+#define TESTS_COLLECTIVES_VALUES_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Bytes that no collective may change: guards and padding. */
+#define FILLER 0xa5
+
+enum form {
+    FORM_SIGNED,
+    FORM_UNSIGNED,
+    FORM_REAL,
+    FORM_COMPLEX,
+    FORM_BOOL,
+    FORM_INTEGER_PAIR,
+    FORM_REAL_PAIR,
+};
+
+struct type {
+    const char *name;
+    MPI_Datatype handle;
+    enum form form;
+    size_t width, extent; /* of the first number, and of the element */
+};
+
+enum op {
+    OP_SUM,
+    OP_PROD,
+    OP_MAX,
+    OP_MIN,
+    OP_LAND,
+    OP_LOR,
+    OP_LXOR,
+    OP_BAND,
+    OP_BOR,
+    OP_BXOR,
+    OP_MINLOC,
+    OP_MAXLOC,
+    OP_COUNT
+};
+
+/* The first 20 types take the first four ops. */
+#define BASIC_TYPES 20
+#define BASIC_OPS 4
+extern const struct type types[];
+extern const size_t type_count;
+
+extern const struct op_info {
+    const char *name;
+    MPI_Op handle;
+} ops[OP_COUNT];
+
+const struct type *type_of(MPI_Datatype handle);
+bool op_is_defined(const struct type *type, enum op op);
+
+struct reduction {
+    const struct type *type;
+    enum op op;
+    /* Integers use every bit, so that sums wrap. Native MPI gets some of those wrong. */
+    bool full_range;
+    int ranks;
+    uint64_t seed;
+};
+
+uint64_t mix(uint64_t seed, uint64_t a, uint64_t b);
+
+/* Floating-point values are chosen so that every order of evaluation is exact. */
+void write_input(const struct reduction *reduction, int rank, void *data, size_t count);
+void write_expected(const struct reduction *reduction, void *data, size_t count);
+
+/* The alltoall block that rank @from sends to rank @to. */
+void write_block(uint64_t seed, int from, int to, void *data, size_t bytes);
+
+#endif
