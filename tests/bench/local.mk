@@ -15,3 +15,5 @@ tests_bench_cail_bench_SOURCES = \
 tests_bench_cail_bench_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS) -fopenmp-simd
 tests_bench_cail_bench_LDADD = tests/bench/libdriver.la proto/libproto.la $(MPI_LIBS) \
 	$(JANSSON_LIBS) -lm
+
+EXTRA_DIST += tools/compare tools/comparison.py tools/make-peer-bundle tools/plot
