@@ -34,12 +34,12 @@ static size_t read_start(const char *path, char *text, size_t capacity)
 }
 
 /* MPS shows this mode only in its command line. */
-static bool is_multi_user(const char *folder)
+static bool is_multi_user(const char *root, const char *folder)
 {
     char path[PATH_MAX], text[512];
-    snprintf(path, sizeof(path), "%s/nvidia-cuda-mps-control.pid", folder);
+    snprintf(path, sizeof(path), "%s%s/nvidia-cuda-mps-control.pid", root, folder);
     read_start(path, text, sizeof(text));
-    snprintf(path, sizeof(path), "/proc/%ld/cmdline", strtol(text, NULL, 10));
+    snprintf(path, sizeof(path), "%s/proc/%ld/cmdline", root, strtol(text, NULL, 10));
 
     size_t bytes = read_start(path, text, sizeof(text));
     for (const char *word = text; word < text + bytes; word += strlen(word) + 1)
@@ -57,18 +57,30 @@ bool mps_may_join(const struct mps_control *control, uid_t daemon_uid, uid_t cli
     return control->owner == daemon_uid;
 }
 
-void mps_choose(uid_t client_uid)
+const char *mps_find(const char *root, struct mps_control *ret_control)
 {
     const char *folder = getenv(PIPE_VARIABLE);
     char path[PATH_MAX];
     struct stat status;
 
-    if (folder && snprintf(path, sizeof(path), "%s/control", folder) > 0 &&
-        stat(path, &status) == 0) {
-        const struct mps_control control = {
-            .owner = status.st_uid,
-            .multi_user = status.st_uid == 0 && is_multi_user(folder),
-        };
+    if (!folder)
+        folder = PIPE_DEFAULT;
+    snprintf(path, sizeof(path), "%s%s/control", root, folder);
+    if (stat(path, &status) < 0)
+        return NULL;
+    *ret_control = (struct mps_control){
+        .owner = status.st_uid,
+        .multi_user = status.st_uid == 0 && is_multi_user(root, folder),
+    };
+    return folder;
+}
+
+void mps_choose(uid_t client_uid)
+{
+    struct mps_control control;
+    const char *folder = mps_find("", &control);
+
+    if (folder) {
         if (mps_may_join(&control, geteuid(), client_uid)) {
             log_info("using MPS in %s", folder);
             return;

@@ -19,6 +19,9 @@ int mps_prepare(void);
 /* Call once, just before CUDA starts on behalf of @client_uid. The choice lasts until exit. */
 void mps_choose(uid_t client_uid);
 
+/* The control daemon's folder, or NULL if there is none. Paths are taken below @root. */
+const char *mps_find(const char *root, struct mps_control *ret_control);
+
 bool mps_may_join(const struct mps_control *control, uid_t daemon_uid, uid_t client_uid);
 
 #endif

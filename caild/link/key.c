@@ -17,48 +17,58 @@ struct key {
     EVP_MAC_CTX *hmac;
 };
 
-static int check_file(int fd, const char *path, struct error *err)
+static int check_status(const struct stat *file, const char *path, uid_t owner, struct error *err)
 {
-    struct stat file;
-
-    if (fstat(fd, &file) < 0)
-        return error_set(err, -EINVAL, "cannot examine key_file %s: %m", path);
-    if (!S_ISREG(file.st_mode))
+    if (S_ISLNK(file->st_mode))
+        return error_set(err, -EINVAL, "key_file %s is a symbolic link; name the file itself",
+                         path);
+    if (!S_ISREG(file->st_mode))
         return error_set(err, -EINVAL, "key_file %s is not a regular file; " KEYGEN, path);
-    if (file.st_uid != geteuid())
+    if (file->st_uid != owner)
         return error_set(err, -EINVAL,
                          "key_file %s belongs to uid %u, but caild runs as uid %u; chown it", path,
-                         file.st_uid, geteuid());
-    if (file.st_mode & (S_IRWXG | S_IRWXO))
+                         file->st_uid, owner);
+    if (file->st_mode & (S_IRWXG | S_IRWXO))
         return error_set(err, -EINVAL,
                          "key_file %s is open to other users (mode %04o); chmod it to 0600, or "
                          "replace it with \"cailctl keygen --force\" if they may have read it",
-                         path, file.st_mode & ALLPERMS);
+                         path, file->st_mode & ALLPERMS);
+    if (file->st_size < KEY_BYTES_MIN || file->st_size > KEY_BYTES_MAX)
+        return error_set(err, -EINVAL, "key_file %s must hold %d to %d random bytes; " KEYGEN, path,
+                         KEY_BYTES_MIN, KEY_BYTES_MAX);
     return 0;
 }
 
-/* Returns the key's length. */
-static int read_secret(const char *path, uint8_t secret[KEY_BYTES_MAX + 1], struct error *err)
+int key_check_file(const char *path, uid_t owner, struct error *err)
 {
+    struct stat file;
+
+    if (lstat(path, &file) < 0)
+        return error_set(err, -EINVAL, "cannot open key_file %s: %m; " KEYGEN, path);
+    return check_status(&file, path, owner, err);
+}
+
+/* Returns the key's length. */
+static int read_secret(const char *path, uint8_t secret[KEY_BYTES_MAX], struct error *err)
+{
+    struct stat file;
+
     /* Without O_NONBLOCK, a FIFO would hang the start. */
     int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0 && errno == ELOOP)
-        return error_set(err, -EINVAL, "key_file %s is a symbolic link; name the file itself",
-                         path);
+        return check_status(&(struct stat){ .st_mode = S_IFLNK }, path, geteuid(), err);
     if (fd < 0 && errno == EACCES)
         return error_set(err, -EINVAL, "cannot open key_file %s: %m; chown it to uid %u", path,
                          geteuid());
     if (fd < 0)
         return error_set(err, -EINVAL, "cannot open key_file %s: %m; " KEYGEN, path);
 
-    int r = check_file(fd, path, err);
+    int r = fstat(fd, &file) < 0 ? error_set(err, -EINVAL, "cannot examine key_file %s: %m", path)
+                                 : check_status(&file, path, geteuid(), err);
     if (r == 0) {
-        r = (int)read(fd, secret, KEY_BYTES_MAX + 1);
-        if (r < 0)
-            r = error_set(err, -EINVAL, "cannot read key_file %s: %m", path);
-        else if (r < KEY_BYTES_MIN || r > KEY_BYTES_MAX)
-            r = error_set(err, -EINVAL, "key_file %s must hold %d to %d random bytes; " KEYGEN,
-                          path, KEY_BYTES_MIN, KEY_BYTES_MAX);
+        r = (int)read(fd, secret, KEY_BYTES_MAX);
+        if (r != file.st_size)
+            r = error_set(err, -EINVAL, "cannot read all of key_file %s; check its disk", path);
     }
     close(fd);
     return r;
@@ -86,7 +96,7 @@ int key_load(const char *path, struct key **ret_key, struct error *err)
     if (!path || !*path)
         return error_set(err, -EINVAL, "listen needs key_file in [network]; " KEYGEN);
 
-    uint8_t secret[KEY_BYTES_MAX + 1];
+    uint8_t secret[KEY_BYTES_MAX];
     int r = read_secret(path, secret, err);
     struct key *key = r < 0 ? NULL : key_new(secret, (size_t)r);
     OPENSSL_cleanse(secret, sizeof(secret));

@@ -29,6 +29,9 @@ enum key_purpose {
 int key_load(const char *path, struct key **ret_key, struct error *err);
 void key_free(struct key *key);
 
+/* Whether a daemon that runs as @owner would accept @path. Does not open it. */
+int key_check_file(const char *path, uid_t owner, struct error *err);
+
 /* HMAC-SHA256. If libcrypto fails, @mac is zeroed, which key_verify() never accepts. */
 void key_sign(struct key *key, enum key_purpose purpose, const void *data, size_t bytes,
               uint8_t mac[MAC_BYTES]);

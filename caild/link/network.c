@@ -17,8 +17,6 @@
 /* While RDMA carries all the data, a busy worker looks at the descriptors only this often. */
 #define EPOLL_INTERVAL (100 * NS_PER_US)
 #define LOG_LINES_PER_MINUTE 10
-/* With less locked memory, links would come up and then fail to register a job's buffers. */
-#define AUTO_RDMA_MEMLOCK_MIB 64
 
 bool log_budget_take(struct log_budget *budget, uint64_t now)
 {

@@ -13,6 +13,9 @@
 #include "proto/card.h"
 #include "proto/error.h"
 
+/* With less locked memory, links would come up and then fail to register a job's buffers. */
+#define AUTO_RDMA_MEMLOCK_MIB 64
+
 struct network;
 struct peer;
 
