@@ -2,7 +2,9 @@ bin_PROGRAMS += caild/cailctl/cailctl
 caild_cailctl_cailctl_SOURCES = \
 	caild/cailctl/benchmark.c caild/cailctl/benchmark.h \
 	caild/cailctl/cailctl.h \
+	caild/cailctl/checks.c \
 	caild/cailctl/control.c \
+	caild/cailctl/doctor.c caild/cailctl/doctor.h \
 	caild/cailctl/file.c caild/cailctl/file.h \
 	caild/cailctl/format.c caild/cailctl/format.h \
 	caild/cailctl/jobs.c \
@@ -15,5 +17,5 @@ caild_cailctl_cailctl_SOURCES = \
 	caild/cailctl/stats.c \
 	caild/cailctl/status.c \
 	caild/cailctl/tune.c
-caild_cailctl_cailctl_LDADD = caild/config/libconfig.la proto/libproto.la \
-	$(JANSSON_LIBS) $(CRYPTO_LIBS) -lm
+caild_cailctl_cailctl_LDADD = caild/config/libconfig.la caild/link/liblink.la \
+	caild/gpu/libgpu.la caild/liblog.la proto/libproto.la $(JANSSON_LIBS) $(CRYPTO_LIBS) -lm

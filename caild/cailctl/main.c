@@ -50,7 +50,7 @@ static const struct {
     [FLAG_OUTPUT] = { "output", " FILE", "tune: write the drop-in to FILE" },
     [FLAG_RANKS] = { "ranks", " N", "tune: ranks to measure with (one a core, up to 8)" },
     [FLAG_MAX] = { "max", " SIZE", "tune: the largest message (8 MiB)" },
-    [FLAG_SYSROOT] = { "sysroot", " DIR", "doctor: read /sys and /proc below DIR" },
+    [FLAG_SYSROOT] = { "sysroot", " DIR", "doctor: read /sys, /proc and MPS's folder below DIR" },
     [FLAG_VERSION] = { "version", "", "print the version" },
     [FLAG_HELP] = { "help", "", "print this text" },
 };
@@ -73,6 +73,8 @@ static const struct command {
     { "reload", command_reload, QUERY, 30, "", "apply the configuration files" },
     { "drain", command_drain, QUERY | TAKES(WAIT), 300, "", "send jobs to native MPI" },
     { "resume", command_resume, QUERY, 5, "", "serve again after a drain" },
+    { "doctor", command_doctor, QUERY | TAKES(SYSROOT), 3, "",
+      "can this node serve, and if not, what to fix" },
     { "tune", command_tune, QUERY | TAKES(OUTPUT) | TAKES(FORCE) | TAKES(RANKS) | TAKES(MAX), 120,
       "", "measure where offloading wins, and print a drop-in" },
     { "keygen", command_keygen, TAKES(CONFIG) | TAKES(FORCE), 0, "[FILE]", "write a cluster key" },
