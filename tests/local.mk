@@ -8,7 +8,10 @@ include tests/admin/local.mk
 include tests/client/local.mk
 include tests/faults/local.mk
 
-EXTRA_DIST += tests/run tests/helpers.bash tests/processes.bash
+EXTRA_DIST += quickstart tests/run tests/helpers.bash tests/processes.bash
+
+.PHONY: test-programs
+test-programs: all $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 # `make check TESTS_ARGS='link shim/routes.bats'` runs a part.
 check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)

@@ -17,3 +17,11 @@ tests_bench_cail_bench_LDADD = tests/bench/libdriver.la proto/libproto.la $(MPI_
 	$(JANSSON_LIBS) -lm
 
 EXTRA_DIST += tools/compare tools/comparison.py tools/make-peer-bundle tools/plot
+EXTRA_DIST += tests/bench/bench.bats tests/bench/compare.bats
+
+# Built with `all`, since two areas use it. Without -rpath libtool would make only an archive.
+noinst_LTLIBRARIES += tests/bench/libcail-corrupt.la
+tests_bench_libcail_corrupt_la_SOURCES = tests/bench/corrupt.c
+tests_bench_libcail_corrupt_la_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
+tests_bench_libcail_corrupt_la_LIBADD = $(MPI_LIBS)
+tests_bench_libcail_corrupt_la_LDFLAGS = -module -avoid-version -rpath $(libdir)

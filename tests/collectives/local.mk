@@ -58,3 +58,12 @@ tests_collectives_bench_allreduce_gpu_CPPFLAGS = $(collective_cppflags) -DPROGRA
 tests_collectives_bench_allreduce_gpu_LDADD = $(collective_libs)
 tests_collectives_bench_allreduce_gpu_LDFLAGS = -no-install
 endif
+
+EXTRA_DIST += \
+	tests/collectives/common.bash \
+	tests/collectives/installed.bats \
+	tests/collectives/mixed.bats \
+	tests/collectives/nodes.bats \
+	tests/collectives/one-node.bats \
+	tests/collectives/programs.bats \
+	tests/collectives/resources.bats

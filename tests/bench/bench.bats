@@ -1,0 +1,92 @@
+#!/usr/bin/env bats
+# What cail-bench reports, never how fast anything is.
+# shellcheck disable=SC2154  # bats sets $stderr
+load ../helpers
+
+# One warm-up and three timed calls a size and side.
+QUICK=(--time 0 --min-rounds 3)
+
+field() { jq -c "$1" <<<"$output"; }
+
+@test "JSON has both sides, their ratio, the bus bandwidth and which sizes were offloaded" {
+    start_daemon
+    run -0 --separate-stderr mpi_run 4 cail-bench "${QUICK[@]}" --min 8K --max 100K --factor 4 \
+        --format json
+    assert_equal "$(field '[.results[] | [.bytes, .offloaded]]')" \
+        '[[8192,false],[32768,true],[102400,true]]'
+    assert_equal "$(field '[.results[] | .native_seconds / .cail_seconds / .ratio,
+        1.5 * .bytes / .cail_seconds / .cail_bytes_per_second | . * 1000 | round] | unique')" '[1000]'
+    assert_counter .allreduce.calls $((2 * 4 * 4))
+    assert_equal "$stderr" ""
+}
+
+@test "CSV of both collectives on shared buffers; an alltoall's size is whole floats a rank" {
+    start_daemon
+    run -0 mpi_run 3 cail-bench "${QUICK[@]}" --collective allreduce,alltoall --buffers shared \
+        --max 32K --only cail --format csv
+    assert_equal "$(cut -d, -f1-5,7,13 <<<"$output")" "$(printf '%s\n' \
+        collective,buffers,ranks,bytes,rounds,native_seconds,offloaded \
+        allreduce,shared,3,32768,3,,1 alltoall,shared,3,32760,3,,1)"
+    assert_counter '[.allreduce, .alltoall | .paths.assisted_shared] | @csv' 12,12
+}
+
+@test "overlap uses non-blocking calls" {
+    start_daemon
+    run -0 mpi_run 2 cail-bench "${QUICK[@]}" --overlap --max 32K --format json
+    assert_equal "$(field '.results[0] | [.cail_hidden, .native_hidden | numbers >= 0]')" '[true,true]'
+    assert_counter .allreduce.nonblocking_calls 16
+}
+
+@test "the table says when nothing was offloaded" {
+    run -0 mpi_run 2 cail-bench "${QUICK[@]}" --max 32K
+    grep -E '^allreduce +32 KiB( +[0-9.]+){5}  not offloaded$' <<<"$output"
+    assert_contains "$output" "nothing was offloaded"
+    refute_contains "$output" measuring
+}
+
+@test "without the shim only native MPI and copies are timed" {
+    run -1 mpi_native 2 cail-bench
+    assert_contains "$output" "the shim is not loaded"
+    run -0 mpi_native 2 cail-bench "${QUICK[@]}" --collective alltoall,copy --only native \
+        --max 32K --format json
+    assert_equal "$(field '[.results[] | .collective, .cail_seconds, .native_seconds > 0]')" \
+        '["alltoall",null,true,"copy",null,true]'
+}
+
+@test "a terminal sees progress" {
+    run -0 script -qec "mpirun -np 2 cail-bench --only native --time 0 --max 32K" /dev/null </dev/null
+    assert_contains "$output" "32 KiB  measuring..."
+}
+
+@test "one wrong element ends the run" {
+    local collective
+    for collective in allreduce alltoall; do
+        run -1 mpi_native 2 -x "LD_PRELOAD=$BUILD/tests/bench/.libs/libcail-corrupt.so" \
+            cail-bench --collective "$collective"
+        assert_contains "$output" "wrong result on rank 1: cail $collective of 32768 bytes"
+    done
+}
+
+@test "device buffers without a GPU are refused" {
+    [[ ! -e /dev/nvidiactl ]] || skip "this machine has a GPU"
+    run -1 mpi_native 2 cail-bench --buffers device --only native
+    assert_contains "$output" "cail-bench: device buffers need"
+}
+
+@test "bad options are named, with status 2" {
+    local flags message
+    while IFS='|' read -r flags message; do
+        # shellcheck disable=SC2086
+        OMPI_MCA_ess_singleton_isolated=1 run -2 cail-bench $flags </dev/null
+        assert_contains "$output" "$message"
+    done <<'CASES'
+--min 5G|--min '5G': expected a whole number from 1 to 4294967296
+--max -1|--max '-1': expected a whole number
+--max 18014398509481985K|expected a whole number
+--min 2M --max 1M|--min is larger than --max
+--time nan|expected 0 to 3600 seconds
+--collective allreduce,|expected one of allreduce, alltoall, copy
+--format|--format needs a value
+--speed|unknown option --speed
+CASES
+}
