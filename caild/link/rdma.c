@@ -1,12 +1,277 @@
-#include <errno.h>
+/* The RDMA transport: listening and dialling with rdma_cm. */
+#include "caild/link/rdma.h"
 
-#include "caild/link/transport.h"
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LISTEN_BACKLOG 1024
+#define CM_EVENTS_PER_POLL 8
+#define RESOLVE_TIMEOUT_MS 2000
+/* 7 would mean for ever. */
+#define RETRIES 6
+#define CALL_MAGIC 0x52494143 /* "CAIR" */
+
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_BAD_KNOCK,
+    VERDICT_NO_RESOURCES
+};
+
+/* The private data of a request or a rejection. Little-endian; it may arrive zero-padded. */
+struct call {
+    uint32_t magic;
+    uint16_t version;
+    uint8_t bytes;
+    uint8_t verdict;
+    uint8_t knock[MAC_BYTES];
+};
+
+/* What is needed of an event, which must be acknowledged before its id can be destroyed. */
+struct cm_event {
+    enum rdma_cm_event_type type;
+    struct rdma_cm_id *id;
+    int status;
+    struct call call; /* zeroed if there is none */
+};
+
+static struct call make_call(enum verdict verdict)
+{
+    return (struct call){ .magic = htole32(CALL_MAGIC),
+                          .version = htole16(WIRE_VERSION),
+                          .bytes = sizeof(struct call),
+                          .verdict = (uint8_t)verdict };
+}
+
+static void turn_away(struct rdma_cm_id *id, enum verdict verdict)
+{
+    struct call call = make_call(verdict);
+    rdma_reject(id, &call, sizeof(call));
+}
+
+static void answer(struct qp_channel *qp, const union address *from)
+{
+    struct rdma_conn_param parameters = { .rnr_retry_count = RETRIES };
+    struct error err = { "out of memory for an RDMA connection" };
+
+    if (qp_channel_prepare(qp, &err) < 0 || channel_accepted(&qp->channel, from, true) < 0) {
+        network_complain(qp->channel.transport->network, err.text);
+        turn_away(qp->id, VERDICT_NO_RESOURCES);
+        qp_channel_close(&qp->channel);
+    } else if (rdma_accept(qp->id, &parameters) < 0) {
+        channel_fail(&qp->channel, "cannot accept its RDMA connection: %m");
+    }
+}
+
+/* A queue pair pins memory, so only a caller that knows the key gets one. */
+static void on_request(struct adapter *adapter, const struct cm_event *event)
+{
+    struct network *network = adapter->transport.network;
+    union address from;
+    memcpy(&from, &event->id->route.addr.dst_storage, sizeof(from));
+
+    bool knocked = network_knock_valid(network, event->call.knock);
+    struct qp_channel *qp = knocked ? qp_channel_new(adapter) : NULL;
+    if (!knocked)
+        network_reject(network, &from, "its RDMA request was not signed for this caild");
+    if (!qp) {
+        turn_away(event->id, knocked ? VERDICT_NO_RESOURCES : VERDICT_BAD_KNOCK);
+        rdma_destroy_id(event->id);
+        return;
+    }
+    qp->id = event->id;
+    qp->id->context = qp;
+    answer(qp, &from);
+}
+
+static void request_connection(struct qp_channel *qp)
+{
+    struct call call = make_call(VERDICT_NONE);
+    struct rdma_conn_param parameters = { .private_data = &call,
+                                          .private_data_len = sizeof(call),
+                                          .retry_count = RETRIES,
+                                          .rnr_retry_count = RETRIES };
+    struct error err;
+
+    memcpy(call.knock, qp->knock, MAC_BYTES);
+    qp->dialled = true;
+    if (qp_channel_prepare(qp, &err) < 0)
+        channel_fail(&qp->channel, "%s", err.text);
+    else if (rdma_connect(qp->id, &parameters) < 0)
+        channel_fail(&qp->channel, "cannot request an RDMA connection: %m");
+}
+
+static const char *explain_rejection(enum verdict verdict)
+{
+    if (verdict == VERDICT_BAD_KNOCK)
+        return "the address was meant for another caild; one has restarted, or two nodes have the "
+               "same listen address";
+    if (verdict == VERDICT_NO_RESOURCES)
+        return "its caild cannot set up an RDMA connection; see its log and its memlock limit";
+    return "connection refused; check that its caild runs";
+}
+
+static void on_channel_event(struct adapter *adapter, struct qp_channel *qp,
+                             const struct cm_event *event)
+{
+    switch (event->type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        if (rdma_resolve_route(qp->id, RESOLVE_TIMEOUT_MS) < 0)
+            channel_fail(&qp->channel, "no RDMA route to it: %m");
+        break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        request_connection(qp);
+        break;
+    case RDMA_CM_EVENT_ESTABLISHED:
+        /* The dialler speaks first, as iWARP demands. */
+        if (qp->dialled)
+            channel_connected(&qp->channel);
+        break;
+    case RDMA_CM_EVENT_REJECTED:
+        channel_fail(&qp->channel, "%s", explain_rejection(event->call.verdict));
+        break;
+    case RDMA_CM_EVENT_DISCONNECTED:
+        adapter_drain(adapter, qp->cq); /* Its last messages may still be there. */
+        channel_fail(&qp->channel, "it closed the connection; its log says why");
+        break;
+    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
+        break;
+    default:
+        channel_fail(&qp->channel, "%s (status %d); check the RDMA network between the nodes",
+                     rdma_event_str(event->type), event->status);
+    }
+}
+
+static bool take_event(struct adapter *adapter, struct cm_event *ret_event)
+{
+    struct rdma_cm_event *raw;
+    if (rdma_get_cm_event(adapter->cm_events, &raw) < 0)
+        return false;
+
+    struct cm_event event = { .type = raw->event, .id = raw->id, .status = raw->status };
+    if (raw->param.conn.private_data && raw->param.conn.private_data_len >= sizeof(event.call))
+        memcpy(&event.call, raw->param.conn.private_data, sizeof(event.call));
+    if (le32toh(event.call.magic) != CALL_MAGIC || event.call.bytes < sizeof(event.call))
+        event.call = (struct call){ 0 };
+    rdma_ack_cm_event(raw);
+    *ret_event = event;
+    return true;
+}
+
+static void on_cm_events(struct watch *watch, uint32_t events)
+{
+    struct adapter *adapter = container_of(watch, struct adapter, cm_watch);
+    struct cm_event event;
+
+    (void)events;
+    for (int i = 0; i < CM_EVENTS_PER_POLL && take_event(adapter, &event); i++) {
+        struct qp_channel *qp = event.id->context;
+        if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
+            on_request(adapter, &event);
+        else if (qp && !qp->channel.failed)
+            on_channel_event(adapter, qp, &event);
+        else if (!qp && event.type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+            adapter_fail_all(adapter, "our RDMA device was removed; restart caild");
+    }
+}
+
+static int start_listener(struct adapter *adapter, union address address, struct error *err)
+{
+    char text[ADDRESS_TEXT_MAX];
+    address_format(&address, text);
+
+    adapter->cm_events = rdma_create_event_channel();
+    if (!adapter->cm_events)
+        return error_set(err, -ENODEV,
+                         "no usable RDMA device (%m); RDMA needs one in \"rdma link\" and the "
+                         "rdma_ucm module");
+    int r = rdma_create_id(adapter->cm_events, &adapter->listener, NULL, RDMA_PS_TCP);
+    if (r == 0)
+        r = rdma_bind_addr(adapter->listener, &address.any);
+    if (r == 0 ? !adapter->listener->verbs : errno == ENODEV || errno == EADDRNOTAVAIL)
+        return error_set(err, -ENODEV,
+                         "no RDMA device has the address %s; RDMA needs listen to name an "
+                         "interface from \"rdma link\"",
+                         text);
+    if (r < 0 || rdma_listen(adapter->listener, LISTEN_BACKLOG) < 0)
+        return error_set(err, -errno, "cannot listen on %s over RDMA: %m", text);
+
+    adapter->transport.port = be16toh(rdma_get_src_port(adapter->listener));
+    adapter->source = address;
+    address_set_port(&adapter->source, 0);
+    return 0;
+}
+
+static void rdma_free(struct transport *transport)
+{
+    struct adapter *adapter = (struct adapter *)transport;
+
+    adapter_done(adapter);
+    if (adapter->listener)
+        rdma_destroy_id(adapter->listener);
+    if (adapter->cm_events)
+        rdma_destroy_event_channel(adapter->cm_events);
+    free(adapter);
+}
 
 static int rdma_open(struct network *network, const union address *address,
                      struct transport **ret_transport, struct error *err)
 {
-    (void)network, (void)address, (void)ret_transport;
-    return error_set(err, -ENOSYS, "this build has no RDMA transport");
+    struct adapter *adapter = calloc(1, sizeof(*adapter));
+    if (!adapter)
+        return error_set(err, -ENOMEM, "out of memory for the RDMA transport");
+    adapter->transport =
+        (struct transport){ .ops = &rdma_transport, .network = network, .device = adapter->name };
+    adapter->cm_watch.ready = on_cm_events;
+
+    int r = start_listener(adapter, *address, err);
+    if (r == 0)
+        r = adapter_init(adapter, err);
+    if (r < 0) {
+        rdma_free(&adapter->transport);
+        return r;
+    }
+    *ret_transport = &adapter->transport;
+    return 0;
 }
 
-const struct transport_ops rdma_transport = { .name = "rdma", .open = rdma_open };
+static int rdma_dial(struct transport *transport, const union address *address,
+                     const uint8_t knock[MAC_BYTES], struct channel **ret_channel,
+                     struct error *err)
+{
+    struct adapter *adapter = (struct adapter *)transport;
+    union address target = *address;
+    struct qp_channel *qp = qp_channel_new(adapter);
+    if (!qp)
+        return error_set(err, -ENOMEM, "this caild is out of memory");
+    memcpy(qp->knock, knock, MAC_BYTES);
+
+    /* Without the source address, rdma_cm may choose another device than the listener's. */
+    if (rdma_create_id(adapter->cm_events, &qp->id, qp, RDMA_PS_TCP) < 0 ||
+        rdma_resolve_addr(qp->id, &adapter->source.any, &target.any, RESOLVE_TIMEOUT_MS) < 0) {
+        int r = error_set(err, -errno, "no RDMA route to it from %s: %m", adapter->name);
+        qp_channel_close(&qp->channel);
+        return r;
+    }
+    *ret_channel = &qp->channel;
+    return 0;
+}
+
+const struct transport_ops rdma_transport = {
+    .name = "rdma",
+    .message_max = SLOT_MESSAGE_MAX,
+    .open = rdma_open,
+    .linger = adapter_linger,
+    .free = rdma_free,
+    .poll = adapter_poll,
+    .arm = adapter_arm,
+    .dial = rdma_dial,
+    .close = qp_channel_close,
+    .send = qp_channel_send,
+    .write = qp_channel_write,
+    .flushed = qp_channel_flushed,
+    .enrol = adapter_enrol,
+    .forget = adapter_forget,
+    .expose = qp_channel_expose,
+};

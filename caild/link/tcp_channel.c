@@ -70,7 +70,8 @@ static size_t gather(const struct backlog *backlog, struct iovec parts[PARTS_PER
             parts[count++] = (struct iovec){ backlog->buffer + from, to - from };
         if (!transfer)
             break;
-        parts[count++] = (struct iovec){ (void *)transfer->data, transfer->bytes };
+        parts[count++] = (struct iovec){ (char *)transfer->data + transfer->progress,
+                                         transfer->bytes - transfer->progress };
         from = to;
     }
     return count;
@@ -90,9 +91,8 @@ static void flush(struct tcp_channel *tcp)
             backlog_consume(backlog, bytes);
             continue;
         }
-        transfer->data += bytes;
-        transfer->bytes -= bytes;
-        if (!transfer->bytes) {
+        transfer->progress += bytes;
+        if (transfer->progress == transfer->bytes) {
             STAILQ_REMOVE_HEAD(&backlog->transfers, entry);
             channel_finish(&tcp->channel, transfer);
         }
@@ -126,13 +126,11 @@ void tcp_write(struct channel *channel, struct transfer *transfer)
                              { (void *)transfer->data, transfer->bytes } };
 
     size_t sent = backlog_empty(&tcp->backlog) ? send_parts(tcp, parts, 2) : 0;
-    if (sent < sizeof(header)) {
+    if (sent < sizeof(header))
         backlog_add_bytes(&tcp->backlog, channel, parts, 1, sent);
-    } else {
-        transfer->data += sent - sizeof(header);
-        transfer->bytes -= sent - sizeof(header);
-    }
-    if (transfer->bytes)
+    else
+        transfer->progress = sent - sizeof(header);
+    if (transfer->progress < transfer->bytes)
         backlog_add_transfer(&tcp->backlog, transfer);
     else
         channel_finish(channel, transfer);

@@ -40,7 +40,7 @@ struct transfer {
     const char *data;
     size_t bytes;
     void *token;
-    uint64_t mark; /* the transport's */
+    uint64_t mark, progress; /* the transport's; they start at 0 */
 };
 STAILQ_HEAD(transfer_queue, transfer);
 

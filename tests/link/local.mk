@@ -1,0 +1,16 @@
+unit_tests += tests/link/test-links tests/link/test-settings tests/link/test-wire
+if HAVE_CMOCKA
+check_PROGRAMS += tests/link/rdma-faults
+endif
+
+link_rig = tests/link/rig.c tests/link/rig.h
+link_rig_libs = caild/link/liblink.la caild/liblog.la proto/libproto.la $(CMOCKA_LIBS)
+
+tests_link_test_links_SOURCES = tests/link/test-links.c $(link_rig)
+tests_link_test_links_LDADD = $(link_rig_libs)
+tests_link_test_settings_SOURCES = tests/link/test-settings.c $(link_rig)
+tests_link_test_settings_LDADD = $(link_rig_libs)
+tests_link_test_wire_SOURCES = tests/link/test-wire.c $(link_rig)
+tests_link_test_wire_LDADD = $(link_rig_libs)
+tests_link_rdma_faults_SOURCES = tests/link/rdma-faults.c $(link_rig)
+tests_link_rdma_faults_LDADD = $(link_rig_libs)

@@ -1,0 +1,107 @@
+/*
+ * What the RDMA transport's files share: rdma.c makes connections, rdma_adapter.c owns the
+ * device's queues and memory, and rdma_channel.c moves the data.
+ */
+#ifndef CAILD_LINK_RDMA_H
+#define CAILD_LINK_RDMA_H
+
+#include <rdma/rdma_cma.h>
+
+#include "caild/link/backlog.h"
+
+/* Both are part of the wire version. A channel has SLOTS buffers for each direction. */
+#define SLOTS 16
+#define SLOT_MESSAGE_MAX ((size_t)4096 + 128)
+
+/* The send queue has one entry more, for qp_channel_probe(). */
+#define REQUESTS_PER_CHANNEL (2 * SLOTS + 1)
+#define SEATS_MAX 64
+
+/* A completion queue, with room for every request of the channels that have a seat in it. */
+struct shared_cq {
+    SLIST_ENTRY(shared_cq) entry;
+    struct ibv_cq *cq;
+    struct qp_channel *seats[SEATS_MAX];
+    uint64_t taken;   /* one bit for each seat */
+    uint64_t vacated; /* not to be taken again until its old completions are gone */
+    bool armed;
+    bool drained; /* polled until empty since it was armed */
+};
+
+struct adapter {
+    struct transport transport;
+    struct rdma_event_channel *cm_events;
+    struct rdma_cm_id *listener;
+    union address source;
+
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    struct ibv_comp_channel *cq_events;
+    SLIST_HEAD(, shared_cq) cqs;
+    struct watch cm_watch, cq_watch, async_watch;
+
+    unsigned seats_per_cq;
+    size_t request_bytes_max;
+    bool has_immediate; /* iWARP has no write with immediate */
+    bool closing;       /* raise no more events */
+    char name[IBV_SYSFS_NAME_MAX + 16];
+};
+
+struct qp_channel {
+    struct channel channel;
+    struct rdma_cm_id *id;
+    bool dialled;
+    uint8_t knock[MAC_BYTES];
+
+    struct shared_cq *cq;
+    unsigned seat;
+    struct slot *slots; /* for receiving, then for sending */
+    struct ibv_mr *mr;
+    uint32_t inline_max;
+
+    uint64_t posted, completed; /* requests on the send queue, ever */
+    unsigned unsignalled;
+    unsigned credits; /* receives that the peer has ready for us */
+    unsigned owed;    /* receives that we have posted again and not yet announced */
+    struct backlog backlog;
+    struct transfer_queue writing; /* each has finished when @completed reaches its mark */
+};
+
+/* A request's wr_id. A failed completion has no opcode, so the id tells the direction. */
+#define REQUEST_SEAT_SHIFT 32
+#define REQUEST_RECEIVE (UINT64_C(1) << 31)
+#define REQUEST_NUMBER_MASK (REQUEST_RECEIVE - 1)
+
+/* rdma_adapter.c */
+int adapter_init(struct adapter *adapter, struct error *err);
+void adapter_done(struct adapter *adapter);
+int adapter_take_seat(struct adapter *adapter, struct qp_channel *qp, struct error *err);
+void adapter_leave_seat(struct qp_channel *qp);
+int adapter_register(struct adapter *adapter, void *base, size_t bytes, unsigned access,
+                     struct ibv_mr **ret_mr, struct error *err);
+/* Words "cannot @what" for the positive errno value @code, with the memlock limit if it fits. */
+int adapter_explain(const struct adapter *adapter, const char *what, int code, struct error *err);
+void adapter_fail_all(struct adapter *adapter, const char *cause);
+/* Handle the completions that @cq holds now. */
+void adapter_drain(struct adapter *adapter, struct shared_cq *cq);
+void adapter_poll(struct transport *transport, uint64_t now);
+uint64_t adapter_arm(struct transport *transport, uint64_t now);
+void adapter_linger(struct transport *transport);
+int adapter_enrol(struct transport *transport, struct region *region, struct error *err);
+void adapter_forget(struct region *region);
+
+/* rdma_channel.c */
+struct qp_channel *qp_channel_new(struct adapter *adapter);
+/* Make the queue pair for qp->id and post its receives. */
+int qp_channel_prepare(struct qp_channel *qp, struct error *err);
+void qp_channel_complete(struct qp_channel *qp, const struct ibv_wc *completion);
+/* Make sure that a completion will tell when all that was posted has arrived. Once at most. */
+void qp_channel_probe(struct qp_channel *qp);
+void qp_channel_close(struct channel *channel);
+void qp_channel_send(struct channel *channel, const struct frame *frame);
+void qp_channel_write(struct channel *channel, struct transfer *transfer);
+bool qp_channel_flushed(const struct channel *channel);
+void qp_channel_expose(struct channel *channel, const struct region *region, void *data,
+                       struct grant *grant);
+
+#endif

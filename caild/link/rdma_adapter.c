@@ -1,0 +1,317 @@
+/* The RDMA device: its limits, completion queues, events and registered memory. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include "caild/link/rdma.h"
+#include "proto/clock.h"
+
+#define COMPLETIONS_PER_POLL 32
+#define LINGER_TIME (500 * NS_PER_MS)
+
+int adapter_explain(const struct adapter *adapter, const char *what, int code, struct error *err)
+{
+    struct rlimit memlock;
+
+    if ((code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &memlock) == 0 &&
+        memlock.rlim_cur != RLIM_INFINITY)
+        return error_set(err, -code,
+                         "cannot %s on %s: the memlock limit is %lu KiB; set "
+                         "LimitMEMLOCK=infinity or \"ulimit -l unlimited\"",
+                         what, adapter->name, memlock.rlim_cur >> 10);
+    return error_set(err, -code, "cannot %s on %s: %s", what, adapter->name, strerror(code));
+}
+
+int adapter_register(struct adapter *adapter, void *base, size_t bytes, unsigned access,
+                     struct ibv_mr **ret_mr, struct error *err)
+{
+    struct ibv_mr *mr = ibv_reg_mr(adapter->pd, base, bytes, access);
+    if (!mr) {
+        int code = errno;
+        char what[48];
+        snprintf(what, sizeof(what), "register %zu KiB", bytes >> 10);
+        return adapter_explain(adapter, what, code, err);
+    }
+    *ret_mr = mr;
+    return 0;
+}
+
+int adapter_enrol(struct transport *transport, struct region *region, struct error *err)
+{
+    struct ibv_mr *mr = NULL;
+    int r = adapter_register((struct adapter *)transport, region->base, region->bytes,
+                             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &mr, err);
+    region->registration = mr;
+    return r;
+}
+
+void adapter_forget(struct region *region)
+{
+    ibv_dereg_mr(region->registration);
+    region->registration = NULL;
+}
+
+static unsigned first_free_seat(const struct shared_cq *cq)
+{
+    uint64_t open = ~(cq->taken | cq->vacated);
+    return open ? (unsigned)__builtin_ctzll(open) : SEATS_MAX;
+}
+
+static struct shared_cq *add_cq(struct adapter *adapter)
+{
+    struct shared_cq *cq = calloc(1, sizeof(*cq));
+    if (!cq)
+        return NULL;
+    cq->cq = ibv_create_cq(adapter->context, (int)(adapter->seats_per_cq * REQUESTS_PER_CHANNEL),
+                           cq, adapter->cq_events, 0);
+    if (!cq->cq) {
+        free(cq);
+        return NULL;
+    }
+    SLIST_INSERT_HEAD(&adapter->cqs, cq, entry);
+    return cq;
+}
+
+int adapter_take_seat(struct adapter *adapter, struct qp_channel *qp, struct error *err)
+{
+    struct shared_cq *cq;
+
+    SLIST_FOREACH(cq, &adapter->cqs, entry)
+        if (first_free_seat(cq) < adapter->seats_per_cq)
+            break;
+    if (!cq)
+        cq = add_cq(adapter);
+    if (!cq)
+        return adapter_explain(adapter, "create a completion queue", errno, err);
+
+    qp->cq = cq;
+    qp->seat = first_free_seat(cq);
+    cq->seats[qp->seat] = qp;
+    cq->taken |= UINT64_C(1) << qp->seat;
+    return 0;
+}
+
+void adapter_leave_seat(struct qp_channel *qp)
+{
+    qp->cq->seats[qp->seat] = NULL;
+    qp->cq->taken &= ~(UINT64_C(1) << qp->seat);
+    qp->cq->vacated |= UINT64_C(1) << qp->seat;
+}
+
+static void fail_seated(struct shared_cq *cq, const char *cause)
+{
+    for (unsigned seat = 0; seat < SEATS_MAX; seat++)
+        if (cq->seats[seat])
+            channel_fail(&cq->seats[seat]->channel, "%s", cause);
+}
+
+void adapter_fail_all(struct adapter *adapter, const char *cause)
+{
+    struct shared_cq *cq;
+
+    network_complain(adapter->transport.network, cause);
+    SLIST_FOREACH(cq, &adapter->cqs, entry)
+        fail_seated(cq, cause);
+}
+
+static void poll_cq(struct shared_cq *cq)
+{
+    struct ibv_wc completions[COMPLETIONS_PER_POLL];
+    int count = ibv_poll_cq(cq->cq, COMPLETIONS_PER_POLL, completions);
+
+    if (count < 0)
+        fail_seated(cq, "our RDMA completion queue failed; see the kernel's log");
+    for (int i = 0; i < count; i++) {
+        struct qp_channel *qp = cq->seats[completions[i].wr_id >> REQUEST_SEAT_SHIFT];
+        if (qp && !qp->channel.failed)
+            qp_channel_complete(qp, &completions[i]);
+    }
+    cq->drained = count < COMPLETIONS_PER_POLL;
+    if (cq->drained)
+        cq->vacated = 0;
+}
+
+void adapter_drain(struct adapter *adapter, struct shared_cq *cq)
+{
+    unsigned rounds = adapter->seats_per_cq * REQUESTS_PER_CHANNEL / COMPLETIONS_PER_POLL;
+    do
+        poll_cq(cq);
+    while (!cq->drained && rounds--);
+}
+
+void adapter_poll(struct transport *transport, uint64_t now)
+{
+    struct shared_cq *cq;
+
+    (void)now;
+    SLIST_FOREACH(cq, &((struct adapter *)transport)->cqs, entry)
+        if (cq->taken | cq->vacated)
+            poll_cq(cq);
+}
+
+/* A completion from before the arming raises no event, so sleep must wait for one more poll. */
+uint64_t adapter_arm(struct transport *transport, uint64_t now)
+{
+    struct shared_cq *cq;
+    uint64_t due = UINT64_MAX;
+
+    SLIST_FOREACH(cq, &((struct adapter *)transport)->cqs, entry) {
+        if (!cq->taken)
+            continue;
+        if (!cq->armed) {
+            cq->armed = ibv_req_notify_cq(cq->cq, 0) == 0;
+            cq->drained = false;
+            if (!cq->armed)
+                fail_seated(cq, "our RDMA completion queue failed; see the kernel's log");
+        }
+        if (!cq->drained)
+            due = now;
+    }
+    return due;
+}
+
+static bool has_unconfirmed(const struct shared_cq *cq)
+{
+    for (unsigned seat = 0; seat < SEATS_MAX; seat++) {
+        const struct qp_channel *qp = cq->seats[seat];
+        if (qp && qp->channel.trusted && !qp->channel.failed && qp->completed != qp->posted)
+            return true;
+    }
+    return false;
+}
+
+/* Destroying a queue pair discards what the adapter has not sent yet. */
+void adapter_linger(struct transport *transport)
+{
+    struct adapter *adapter = (struct adapter *)transport;
+    uint64_t deadline = clock_now() + LINGER_TIME;
+    struct shared_cq *cq;
+
+    adapter->closing = true;
+    SLIST_FOREACH(cq, &adapter->cqs, entry)
+        for (unsigned seat = 0; seat < SEATS_MAX; seat++)
+            if (cq->seats[seat] && cq->seats[seat]->channel.trusted)
+                qp_channel_probe(cq->seats[seat]);
+    SLIST_FOREACH(cq, &adapter->cqs, entry) {
+        while (has_unconfirmed(cq) && clock_now() < deadline) {
+            poll_cq(cq);
+            sched_yield();
+        }
+    }
+}
+
+static void on_cq_event(struct watch *watch, uint32_t events)
+{
+    struct adapter *adapter = container_of(watch, struct adapter, cq_watch);
+    struct ibv_cq *raw;
+    void *cq;
+
+    (void)events;
+    if (ibv_get_cq_event(adapter->cq_events, &raw, &cq) == 0) {
+        ibv_ack_cq_events(raw, 1);
+        ((struct shared_cq *)cq)->armed = false;
+    }
+}
+
+/* A queue pair's own faults also flush its requests, and are handled there. */
+static void on_async_event(struct watch *watch, uint32_t events)
+{
+    struct adapter *adapter = container_of(watch, struct adapter, async_watch);
+    struct network *network = adapter->transport.network;
+    struct ibv_async_event event;
+    struct error text;
+
+    if (ibv_get_async_event(adapter->context, &event) < 0) {
+        /* A device that is gone leaves its descriptor ready for ever. */
+        if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP)))
+            network_watch(network, EPOLL_CTL_DEL, adapter->context->async_fd, 0, watch);
+        return;
+    }
+    enum ibv_event_type type = event.event_type;
+    ibv_ack_async_event(&event);
+
+    error_format(&text, "RDMA device %s reports: %s", adapter->name, ibv_event_type_str(type));
+    if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR)
+        adapter_fail_all(adapter, text.text);
+    else if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_QP_ACCESS_ERR)
+        network_complain(network, text.text);
+}
+
+static int read_limits(struct adapter *adapter, struct error *err)
+{
+    struct ibv_device_attr device;
+    struct ibv_port_attr port;
+
+    int code = ibv_query_device(adapter->context, &device);
+    if (!code)
+        code = ibv_query_port(adapter->context, adapter->listener->port_num, &port);
+    if (code)
+        return adapter_explain(adapter, "read the limits", code, err);
+    if (device.max_qp_wr <= SLOTS || device.max_cqe < REQUESTS_PER_CHANNEL ||
+        port.max_msg_sz < 2 * SLOT_MESSAGE_MAX)
+        return error_set(err, -ENOTSUP, "the queues or messages of RDMA device %s are too small",
+                         adapter->name);
+
+    unsigned seats = (unsigned)device.max_cqe / REQUESTS_PER_CHANNEL;
+    adapter->seats_per_cq = seats < SEATS_MAX ? seats : SEATS_MAX;
+    adapter->request_bytes_max = port.max_msg_sz;
+    adapter->has_immediate = adapter->context->device->transport_type != IBV_TRANSPORT_IWARP;
+    return 0;
+}
+
+static int watch_events(struct adapter *adapter, int fd, struct watch *watch)
+{
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        return -errno;
+    return network_watch(adapter->transport.network, EPOLL_CTL_ADD, fd, EPOLLIN, watch);
+}
+
+int adapter_init(struct adapter *adapter, struct error *err)
+{
+    adapter->context = adapter->listener->verbs;
+    snprintf(adapter->name, sizeof(adapter->name), "%s port %u",
+             ibv_get_device_name(adapter->context->device), adapter->listener->port_num);
+    int r = read_limits(adapter, err);
+    if (r < 0)
+        return r;
+
+    adapter->pd = ibv_alloc_pd(adapter->context);
+    if (!adapter->pd)
+        return adapter_explain(adapter, "allocate a protection domain", errno, err);
+    adapter->cq_events = ibv_create_comp_channel(adapter->context);
+    if (!adapter->cq_events)
+        return adapter_explain(adapter, "create a completion channel", errno, err);
+
+    adapter->cq_watch.ready = on_cq_event;
+    adapter->async_watch.ready = on_async_event;
+    r = watch_events(adapter, adapter->cq_events->fd, &adapter->cq_watch);
+    if (r == 0)
+        r = watch_events(adapter, adapter->context->async_fd, &adapter->async_watch);
+    if (r == 0)
+        r = watch_events(adapter, adapter->cm_events->fd, &adapter->cm_watch);
+    return r < 0 ? adapter_explain(adapter, "watch for events", -r, err) : 0;
+}
+
+void adapter_done(struct adapter *adapter)
+{
+    struct shared_cq *cq;
+
+    /* librdmacm keeps the context, and so this descriptor, open. */
+    if (adapter->context)
+        network_watch(adapter->transport.network, EPOLL_CTL_DEL, adapter->context->async_fd, 0,
+                      NULL);
+    while ((cq = SLIST_FIRST(&adapter->cqs))) {
+        SLIST_REMOVE_HEAD(&adapter->cqs, entry);
+        ibv_destroy_cq(cq->cq);
+        free(cq);
+    }
+    if (adapter->cq_events)
+        ibv_destroy_comp_channel(adapter->cq_events);
+    if (adapter->pd)
+        ibv_dealloc_pd(adapter->pd);
+}

@@ -1,0 +1,120 @@
+/* What only RDMA can get wrong. rdma.bats runs this as root in the guest of tools/rdma-vm. */
+#include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "tests/link/rig.h"
+
+#define NOBODY 65534
+
+static const enum transport_choice automatic = TRANSPORT_AUTO, tcp = TRANSPORT_TCP;
+
+static struct node *start_as(const enum transport_choice *transport, unsigned device)
+{
+    return rig_start_with((struct node_options){ .transport = transport, .device = device });
+}
+
+static void auto_prefers_rdma_and_falls_back(void **state)
+{
+    (void)state;
+    struct node *a = start_as(&automatic, 0), *b = start_as(&automatic, 1);
+
+    rig_link(a, b);
+    assert_string_equal(rig_report(a).transport, "rdma");
+    assert_mentions(rig_report(a).device, "rxe1");
+    rig_link(a, start_as(&tcp, 1));
+    assert_string_equal(rig_report(a).transport, "rdma+tcp");
+}
+
+/* The card offers an RDMA port on which nothing listens. */
+static void a_failed_rdma_dial_goes_on_over_tcp(void **state)
+{
+    (void)state;
+    struct node *a = start_as(&automatic, 0), *b = start_as(&tcp, 1);
+    struct card card = rig_card(b);
+    struct peer *peer = NULL;
+    struct key *key = NULL;
+    struct error err;
+
+    assert_int_equal(key_load(rig_key(0), &key, &err), 0);
+    card.rdma_port = card.tcp_port;
+    card_sign(key, &card);
+    key_free(key);
+    assert_int_equal(network_peer(a->network, &card, RIG_UID, &peer, &err), 0);
+    rig_await(peer_state(peer) != PEER_CONNECTING);
+    assert_int_equal(a->ups, 1);
+    assert_int_equal(a->downs, 0);
+    assert_string_equal(rig_report(a).transport, "tcp");
+}
+
+static void daemons_without_a_common_transport_say_so(void **state)
+{
+    (void)state;
+    struct card card = rig_card(start_as(&tcp, 1));
+    struct peer *peer;
+    struct error err;
+
+    assert_int_equal(network_peer(rig_start(0)->network, &card, RIG_UID, &peer, &err),
+                     -EHOSTUNREACH);
+    assert_mentions(err.text, "transport = auto");
+}
+
+static void forgotten_memory_cannot_be_written(void **state)
+{
+    (void)state;
+    static char source[4096] = "late", target[4096];
+    struct node *a = rig_start(0), *b = rig_start(1);
+    struct peer *peer = rig_link(a, b);
+    struct region from = { source, sizeof(source), NULL }, to = { target, sizeof(target), NULL };
+    struct grant grant = { 0 };
+    struct error err;
+
+    assert_int_equal(peer_expose(b->peer, &to, target, &grant, &err), 0);
+    network_forget(b->network, &to);
+    assert_int_equal(peer_write(peer, &grant, &from, source, sizeof(source), a, &err), 0);
+    rig_await(a->downs && b->downs);
+    assert_int_equal(a->written_at_down, 1);
+    assert_int_equal(target[0], 0);
+    network_forget(a->network, &from);
+}
+
+/* Root may lock any amount. */
+static void limit_memlock(bool limited)
+{
+    struct rlimit limit = { limited ? 1 << 20 : RLIM_INFINITY, RLIM_INFINITY };
+
+    assert_int_equal(seteuid(0), 0);
+    assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+    assert_int_equal(seteuid(limited ? NOBODY : 0), 0);
+}
+
+static void a_failed_registration_names_the_memlock_limit(void **state)
+{
+    (void)state;
+    static char memory[4 << 20];
+    struct region region = { memory, sizeof(memory), NULL };
+    struct node *a = rig_start(0);
+    struct peer *peer = rig_link(a, rig_start(1));
+    struct grant grant;
+    struct error err;
+
+    limit_memlock(true);
+    int r = peer_expose(peer, &region, memory, &grant, &err);
+    limit_memlock(false);
+    assert_true(r < 0);
+    assert_mentions(err.text, "memlock limit is 1024 KiB");
+    assert_null(region.registration);
+    assert_int_equal(peer_state(peer), PEER_UP);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        rig_test(auto_prefers_rdma_and_falls_back),
+        rig_test(a_failed_rdma_dial_goes_on_over_tcp),
+        rig_test(daemons_without_a_common_transport_say_so),
+        rig_test(forgotten_memory_cannot_be_written),
+        rig_test(a_failed_registration_names_the_memlock_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
