@@ -13,7 +13,8 @@ cuda_cail_cuda_so_SOURCES = \
 	proto/error.c proto/types.c
 cuda_cail_cuda_so_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 cuda_cail_cuda_so_CFLAGS = $(AM_CFLAGS) -fPIC -fvisibility=hidden
-cuda_cail_cuda_so_LDADD = $(cuda_kernel_objects) $(CUDA_RUNTIME)
+cuda_cail_cuda_so_LDADD = $(cuda_kernel_objects) $(CUDA_LIBDIR)/libcudart_static.a \
+	-ldl -lrt -lpthread
 cuda_cail_cuda_so_DEPENDENCIES = $(cuda_kernel_objects)
 cuda_cail_cuda_so_LINK = $(CCLD) $(CFLAGS) $(LDFLAGS) -shared -Wl,--exclude-libs,ALL -o $@
 CLEANFILES += $(cuda_kernel_objects)

@@ -1,4 +1,4 @@
-dnl CAIL_CUDA: sets HAVE_CUDA, NVCC, CUDA_CPPFLAGS, CUDA_RUNTIME, CUDA_GENCODE and $cuda_summary.
+dnl CAIL_CUDA: sets HAVE_CUDA, NVCC, CUDA_CPPFLAGS, CUDA_LIBDIR, CUDA_GENCODE and $cuda_summary.
 AC_DEFUN([CAIL_CUDA], [
 AC_ARG_WITH([cuda],
     [AS_HELP_STRING([--with-cuda=PATH],
@@ -27,7 +27,7 @@ AC_DEFINE_UNQUOTED([HAVE_CUDA], [$have_cuda], [1 if the CUDA module is built.])
 AM_CONDITIONAL([HAVE_CUDA], [test $have_cuda = 1])
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_GENCODE])
-AC_SUBST([CUDA_RUNTIME])
+AC_SUBST([CUDA_LIBDIR])
 ])
 
 AC_DEFUN([_CAIL_CUDA_TOOLKIT], [
@@ -42,10 +42,10 @@ AS_IF([test -z "$NVCC"], [cuda_problem="nvcc not found"], [
     test "$cuda_root" = /usr || CUDA_CPPFLAGS="-isystem $cuda_root/include"
     for cuda_lib in "lib/`$CC -print-multiarch`" lib lib64; do
         if test -f "$cuda_root/$cuda_lib/libcudart_static.a"; then
-            CUDA_RUNTIME="$cuda_root/$cuda_lib/libcudart_static.a -ldl -lrt -lpthread"
+            CUDA_LIBDIR=$cuda_root/$cuda_lib
         fi
     done
-    test -n "$CUDA_RUNTIME" || cuda_problem="no libcudart_static.a under $cuda_root"])
+    test -n "$CUDA_LIBDIR" || cuda_problem="no libcudart_static.a under $cuda_root"])
 ])
 
 dnl The kernels use nothing that is new since sm_70, so the source is compiled once, for the oldest

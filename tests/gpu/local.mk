@@ -1,0 +1,45 @@
+EXTRA_DIST += tests/gpu/gpu.bats tests/gpu/harness.bash tests/gpu/run tools/pack-tree
+
+# Its own module_load() keeps the real one from being linked.
+unit_tests += tests/gpu/test_cache
+tests_gpu_test_cache_LDADD = caild/gpu/libgpu.la caild/liblog.la proto/libproto.la $(CMOCKA_LIBS)
+
+if HAVE_CUDA
+if HAVE_CMOCKA
+gpu_test_cppflags = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+gpu_test_driver = -L$(CUDA_LIBDIR)/stubs -lcuda
+check_PROGRAMS += tests/gpu/bench_kernels tests/gpu/job tests/gpu/test_kernels \
+	tests/gpu/test_locate
+
+tests_gpu_bench_kernels_SOURCES = tests/gpu/bench_kernels.c tests/gpu/module.c tests/gpu/module.h
+tests_gpu_bench_kernels_CPPFLAGS = $(gpu_test_cppflags)
+tests_gpu_bench_kernels_LDADD = $(gpu_test_driver) -ldl
+
+tests_gpu_test_kernels_SOURCES = tests/gpu/test_kernels.c tests/gpu/module.c \
+	tests/algorithms/oracle.c
+tests_gpu_test_kernels_CPPFLAGS = $(gpu_test_cppflags)
+tests_gpu_test_kernels_LDADD = proto/libreduce.la proto/libproto.la $(CMOCKA_LIBS) \
+	$(gpu_test_driver) -ldl -lm
+
+tests_gpu_test_locate_SOURCES = tests/gpu/test_locate.c libcail-client/device.c
+tests_gpu_test_locate_CPPFLAGS = $(AM_CPPFLAGS)
+tests_gpu_test_locate_LDADD = tests/bench/libdriver.la proto/libproto.la $(CMOCKA_LIBS)
+
+tests_gpu_job_SOURCES = tests/gpu/job.c tests/gpu/job.h tests/gpu/job_calls.c \
+	tests/gpu/job_memory.c tests/gpu/job_pitfalls.c
+tests_gpu_job_CPPFLAGS = $(gpu_test_cppflags) $(MPI_CFLAGS)
+tests_gpu_job_LDADD = $(gpu_test_driver) $(MPI_LIBS)
+
+check_LTLIBRARIES += tests/gpu/simulated/driver.la tests/gpu/simulated/module.la
+simulated_sources = tests/gpu/simulated/memory.c tests/gpu/simulated/memory.h
+simulated_ldflags = -module -avoid-version -rpath /nowhere
+
+tests_gpu_simulated_driver_la_SOURCES = tests/gpu/simulated/driver.c $(simulated_sources)
+tests_gpu_simulated_driver_la_CPPFLAGS = $(gpu_test_cppflags)
+tests_gpu_simulated_driver_la_LDFLAGS = $(simulated_ldflags)
+
+tests_gpu_simulated_module_la_SOURCES = tests/gpu/simulated/module.c $(simulated_sources)
+tests_gpu_simulated_module_la_LDFLAGS = $(simulated_ldflags)
+tests_gpu_simulated_module_la_LIBADD = proto/libreduce.la proto/libproto.la
+endif
+endif

@@ -1,0 +1,60 @@
+#!/usr/bin/env bats
+# tests/gpu/run on a real GPU if there is one, and those of its cases that a simulated one can serve.
+
+load ../helpers
+
+setup() {
+    common_setup
+    [[ -x $BUILD/tests/gpu/job ]] || skip "this build is host-only"
+}
+
+use_simulated_driver() {
+    mkdir driver
+    cp "$BUILD/tests/gpu/simulated/.libs/driver.so" driver/libcuda.so.1
+    export LD_LIBRARY_PATH=$TEST_DIR/driver:$LD_LIBRARY_PATH OMPI_MCA_mpi_yield_when_idle=1
+}
+
+# A copy of caild in another place looks for its module there.
+move_daemon() {
+    mkdir -p moved/sbin moved/lib/cail
+    cp "$PREFIX/sbin/caild" moved/sbin
+    PATH=$TEST_DIR/moved/sbin:$PATH
+}
+
+simulate() {
+    use_simulated_driver
+    move_daemon
+    cp "$BUILD/tests/gpu/simulated/.libs/module.so" moved/lib/cail/cail-cuda.so
+    ROUNDS=6 "$SOURCE/tests/gpu/run" "$@" 3>&-
+}
+
+@test "the GPU suite" {
+    nvidia-smi -L &>/dev/null || skip "no GPU here; docs/gpu.md shows how to run it elsewhere"
+    "$SOURCE/tests/gpu/run" 3>&-
+}
+
+@test "a CUDA build with no driver says so, and device buffers are staged" {
+    if nvidia-smi -L &>/dev/null; then skip "this machine has a driver"; fi
+    start_daemon daemon.log_level=debug
+    use_simulated_driver
+    CAIL_MIN_MSG_SIZE=0 mpi_run 2 "$BUILD/tests/gpu/job" sizes
+    assert_counter '[.allreduce.paths.device_staged, .alltoall.paths.device_staged] | add' 32
+    assert_counter .gpu.in_use 0
+    assert_contains "$(<daemon.log)" "no NVIDIA driver"
+}
+
+@test "simulated GPU: one node" {
+    simulate known_faults forced_algorithms any_memory over_the_limit reallocation
+}
+
+@test "simulated GPU: native routes" {
+    simulate no_daemon native_routes
+}
+
+@test "simulated GPU: two nodes" {
+    simulate two_nodes two_nodes_any_memory
+}
+
+@test "simulated GPU: faults" {
+    simulate killed_rank killed_daemon frozen_daemon
+}

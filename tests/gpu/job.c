@@ -1,0 +1,275 @@
+/*
+ * An MPI program on CUDA memory that checks its results, for tests/gpu/run. It prints how many
+ * collectives all its ranks made.
+ *
+ * usage: job SCENARIO...
+ */
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/gpu/job.h"
+
+#define ON_DEVICE .send_kind = KIND_DEVICE, .recv_kind = KIND_DEVICE
+/* Several chunks of staging, and no multiple of anything. */
+#define LARGE_COUNT 700001
+
+int rank, ranks;
+
+void require(bool holds, const char *format, ...)
+{
+    if (holds)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "WRONG on rank %d: ", rank);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    _exit(EXIT_FAILURE);
+}
+
+void check_cuda(CUresult result, const char *what)
+{
+    require(result == CUDA_SUCCESS, "%s gave CUDA error %d", what, result);
+}
+
+void *host_alloc(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    require(memory, "out of memory");
+    return memory;
+}
+
+static size_t large_count(bool is_alltoall)
+{
+    return is_alltoall ? LARGE_COUNT / (size_t)ranks : LARGE_COUNT;
+}
+
+static void sizes(void)
+{
+    for (unsigned variant = 0; variant < 4; variant++) {
+        const size_t counts[] = { 1, 3, 1027, large_count(variant & 1) };
+        for (size_t i = 0; i < LENGTH(counts); i++)
+            call_run((struct call){ variant & 1, variant & 2, ON_DEVICE, .count = counts[i] });
+    }
+}
+
+static void run_variant(unsigned variant, enum kind send_kind, enum kind recv_kind)
+{
+    struct call call = { variant & 1, variant & 2, send_kind, recv_kind,
+                         .count = variant & 8 ? large_count(variant & 1) : 259 };
+    MPI_Request request = MPI_REQUEST_NULL;
+
+    call_prepare(&call);
+    call_start(&call, MPI_COMM_WORLD, variant & 4 ? &request : NULL);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    call_finish(&call);
+}
+
+static void each_kind(void)
+{
+    for (enum kind kind = KIND_PINNED; kind < KIND_COUNT; kind++)
+        for (unsigned variant = 0; variant < 16; variant += 3)
+            run_variant(variant, kind, kind);
+}
+
+/* Every pair of send and receive kinds on every rank, beside other pairs on the other ranks. */
+static void mixed_kinds(void)
+{
+    for (unsigned i = 0; i < KIND_COUNT * KIND_COUNT; i++) {
+        unsigned pair = i + 10 * (unsigned)rank;
+        run_variant(i % 16, pair % KIND_COUNT, pair / KIND_COUNT % KIND_COUNT);
+    }
+}
+
+/* More allocations than a client has slots, started in another order on odd ranks. */
+static void many_in_flight(void)
+{
+    static struct call calls[100];
+    MPI_Request requests[LENGTH(calls)];
+    MPI_Comm comms[2];
+
+    for (size_t i = 0; i < LENGTH(comms); i++)
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    for (size_t i = 0; i < LENGTH(calls); i++) {
+        calls[i] = (struct call){ i % 3 == 0, i % 5 == 0, ON_DEVICE, .count = 1 + i * 97 };
+        call_prepare(&calls[i]);
+    }
+    for (size_t turn = 0; turn < LENGTH(calls); turn++) {
+        size_t i = turn ^ (size_t)(rank % 2);
+        call_start(&calls[i], comms[i % 2], &requests[i]);
+    }
+    MPI_Waitall(LENGTH(requests), requests, MPI_STATUSES_IGNORE);
+    for (size_t i = 0; i < LENGTH(calls); i++)
+        call_finish(&calls[i]);
+    for (size_t i = 0; i < LENGTH(comms); i++)
+        MPI_Comm_free(&comms[i]);
+}
+
+static void *call_without_context(void *call)
+{
+    CUcontext current;
+    call_start(call, MPI_COMM_WORLD, NULL);
+    CU(cuCtxGetCurrent(&current));
+    require(!current, "the call left a context on its thread");
+    return NULL;
+}
+
+static void bare_threads(void)
+{
+    for (enum kind kind = KIND_PINNED; kind < KIND_COUNT; kind++) {
+        struct call call = { .send_kind = kind, .recv_kind = kind, .count = 9001 };
+        pthread_t thread;
+        call_prepare(&call);
+        require(pthread_create(&thread, NULL, call_without_context, &call) == 0, "no thread");
+        pthread_join(thread, NULL);
+        call_finish(&call);
+    }
+}
+
+static void add(void *in, void *in_out, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    for (int i = 0; i < *count; i++)
+        ((uint32_t *)in_out)[i] += ((uint32_t *)in)[i];
+}
+
+static void user_op(void)
+{
+    MPI_Op op;
+    MPI_Op_create(add, true, &op);
+    for (enum kind kind = KIND_DEVICE; kind < KIND_COUNT; kind++)
+        call_run((struct call){ false, kind % 2, kind, kind, .count = 20011, .op = op });
+    MPI_Op_free(&op);
+}
+
+static void over_4_gib(void)
+{
+    const size_t count = ((size_t)1 << 29) + 4099;
+    const size_t samples[] = { 0, count / 2, (size_t)1 << 29, count - 1 };
+    struct buffer buffer = buffer_new(KIND_DEVICE, count * sizeof(uint64_t));
+    uint64_t *values = (uint64_t *)buffer.data;
+
+    for (size_t i = 0; i < LENGTH(samples); i++)
+        copy(values + samples[i], &(uint64_t){ samples[i] + (uint64_t)rank }, sizeof(*values));
+    allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_SUM);
+    for (size_t i = 0; i < LENGTH(samples); i++) {
+        uint64_t sum = samples[i] * (uint64_t)ranks + (uint64_t)(ranks * (ranks - 1) / 2);
+        require_bytes(values + samples[i], &sum, sizeof(sum), "over 4 GiB");
+    }
+    buffer_free(&buffer);
+}
+
+static size_t free_on_gpu(void)
+{
+    size_t free_bytes, total;
+    MPI_Barrier(MPI_COMM_WORLD);
+    CU(cuMemGetInfo(&free_bytes, &total));
+    MPI_Barrier(MPI_COMM_WORLD);
+    return free_bytes;
+}
+
+static void memory_returns(void)
+{
+    const size_t bytes = (size_t)1 << 30;
+    call_run((struct call){ ON_DEVICE, .count = 1 });
+    size_t before = free_on_gpu();
+
+    struct buffer buffer = buffer_new(KIND_DEVICE, bytes);
+    allreduce(MPI_IN_PLACE, buffer.data, 1, MPI_UINT32_T, MPI_SUM);
+    buffer_free(&buffer);
+    sleep(1);
+    size_t after = free_on_gpu();
+    require(after + bytes / 2 > before, "%zu MiB are still held", (before - after) >> 20);
+}
+
+/* A buffer that is used again after the daemon has closed its mapping. */
+static void idle_buffer(void)
+{
+    struct call call = { ON_DEVICE, .count = 5000 };
+    call_prepare(&call);
+    call_start(&call, MPI_COMM_WORLD, NULL);
+    copy(call.recv.data, call.send.data, call.recv.bytes);
+    sleep(1);
+    call_start(&call, MPI_COMM_WORLD, NULL);
+    call_finish(&call);
+}
+
+/* Prints each rank's pid once calls are flowing, and goes on until the file "stop" exists. */
+static void until_stopped(void)
+{
+    for (int round = 0, stop = false; !stop; round++) {
+        struct call call = { .alltoall = round % 2, ON_DEVICE, .count = 50000 };
+        call_prepare(&call);
+        for (int i = 0; i < 20; i++)
+            call_start(&call, MPI_COMM_WORLD, NULL);
+        call_finish(&call);
+        if (round == 1)
+            dprintf(STDOUT_FILENO, "rank %d is pid %d\n", rank, getpid());
+        stop = access("stop", F_OK) == 0;
+        MPI_Bcast(&stop, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+}
+
+#define SCENARIO(function)                                                                         \
+    {                                                                                              \
+#function, function                                                                        \
+    }
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} scenarios[] = {
+    SCENARIO(sizes),
+    SCENARIO(each_kind),
+    SCENARIO(mixed_kinds),
+    SCENARIO(many_in_flight),
+    SCENARIO(bare_threads),
+    SCENARIO(user_op),
+    SCENARIO(over_4_gib),
+    SCENARIO(memory_returns),
+    SCENARIO(idle_buffer),
+    SCENARIO(until_stopped),
+    SCENARIO(shorts_wrap),
+    SCENARIO(unsigned_minimum),
+    SCENARIO(same_bits),
+    SCENARIO(odd_blocks_in_place),
+    SCENARIO(derived_types),
+    SCENARIO(interior_pointers),
+    SCENARIO(unsynchronised_writes),
+    SCENARIO(reallocation),
+};
+
+static void run_scenario(const char *name)
+{
+    for (size_t i = 0; i < LENGTH(scenarios); i++) {
+        if (strcmp(scenarios[i].name, name) == 0) {
+            scenarios[i].run();
+            return;
+        }
+    }
+    require(false, "no scenario is called %s", name);
+}
+
+int main(int argc, char **argv)
+{
+    CUcontext context;
+    int level;
+
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &level);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    CU(cuInit(0));
+    CU(cuDevicePrimaryCtxRetain(&context, 0));
+    CU(cuCtxPushCurrent(context));
+
+    for (int i = 1; i < argc; i++)
+        run_scenario(argv[i]);
+    if (rank == 0)
+        printf("calls %u\n", calls_made * (unsigned)ranks);
+    return MPI_Finalize();
+}
