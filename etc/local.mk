@@ -9,6 +9,9 @@ systemdunit_DATA = etc/caild.service
 examples_DATA = etc/cail.conf
 dist_examples_DATA = etc/cail-alerts.yml
 EXTRA_DIST += etc/cail.conf.in etc/caild.service.in etc/cail.sysusers etc/completion.bash
+EXTRA_DIST += debian/changelog debian/control debian/copyright debian/rules debian/source/format \
+	debian/caild.docs debian/caild.install debian/cail-openmpi.install \
+	debian/libcail-client0.install debian/libcail-dev.install
 CLEANFILES += etc/cail.conf etc/caild.service
 
 substitute = $(MKDIR_P) $(@D) && $(SED) -e 's|@bindir[@]|$(bindir)|g' \
@@ -36,6 +39,7 @@ uninstall-etc: etc/cail.conf
 	rm -f '$(DESTDIR)$(sysusersdir)/cail.conf'
 	for name in cailctl $(completion_links); do rm -f '$(DESTDIR)$(completiondir)'/$$name; done
 
-install-data-local: install-etc
-uninstall-local: uninstall-etc
 .PHONY: install-etc uninstall-etc
+
+install-data-local: install-etc install-manual-links
+uninstall-local: uninstall-etc uninstall-manual-links
