@@ -3,3 +3,20 @@ tests_admin_config_LDADD = caild/config/libconfig.la proto/libproto.la $(CMOCKA_
 tests_admin_config_SOURCES = tests/admin/config.c
 tests_admin_placement_LDADD = caild/config/libconfig.la proto/libproto.la $(CMOCKA_LIBS)
 tests_admin_placement_SOURCES = tests/admin/placement.c
+
+check_PROGRAMS += tests/admin/job
+tests_admin_job_SOURCES = tests/admin/job.c
+tests_admin_job_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
+tests_admin_job_LDADD = $(MPI_LIBS)
+
+EXTRA_DIST += \
+	tests/admin/admin.bash \
+	tests/admin/alerts.yml \
+	tests/admin/cailctl.bats \
+	tests/admin/doctor.bats \
+	tests/admin/files.bats \
+	tests/admin/guest.sh \
+	tests/admin/jobs.bats \
+	tests/admin/manuals.bats \
+	tests/admin/packages.bats \
+	tests/admin/tune.bats

@@ -1,0 +1,163 @@
+#!/usr/bin/env bats
+# cailctl's command line, and its commands against one daemon.
+# shellcheck disable=SC2154 # `run --separate-stderr` sets $stderr
+
+load ../helpers
+load admin
+
+@test "a bad command line exits 2 and says what is wrong" {
+    local words message
+    while IFS='|' read -r words message; do
+        read -ra words <<<"$words"
+        run -2 --separate-stderr cailctl "${words[@]}"
+        assert_equal "$output" ''
+        assert_contains "$stderr" "$message"
+    done <<'CASES'
+stat|did you mean "stats"?
+explode|unknown command "explode"; see "cailctl --help"
+jobs --wait|"jobs" takes no --wait
+status now|unexpected "now"
+stats --count 2|--count needs --watch
+stats --watch=fast|expected 0.01 to
+wait-ready --timeout -1|expected 0.01 to
+wait-ready --timeout nan|expected 0.01 to
+tune --ranks 1|from 2 to 1024
+tune --max 3|from 64KiB to 1GiB
+--colour|unrecognized option
+CASES
+}
+
+@test "without a daemon every command exits 3 and names the socket" {
+    local command
+    for command in status stats jobs peers stalls reload drain resume tune; do
+        run -3 --separate-stderr cailctl "$command"
+        assert_equal "$output" ''
+        assert_contains "$stderr" "$CAIL_SOCKET"
+        assert_contains "$stderr" 'start caild'
+    done
+    run -3 --separate-stderr cailctl metrics
+    assert_matches "$output" '^cail_up 0$'
+    run -1 cailctl wait-ready --timeout 0.1
+    assert_contains "$output" "$CAIL_SOCKET"
+}
+
+@test "wait-ready waits for a daemon that starts later, and a frozen one times out" {
+    cailctl wait-ready --json >ready.json 3>&- &
+    local waiter=$!
+    start_daemon
+    wait "$waiter"
+    assert_json "$(<ready.json)" .pid "$DAEMON_PID"
+
+    kill -STOP "$DAEMON_PID"
+    run -1 cailctl status --timeout 0.2
+    assert_contains "$output" "$CAIL_SOCKET: the daemon did not answer"
+    run -1 cailctl doctor --timeout 0.2 --sysroot "$TEST_DIR"
+    assert_matches "$output" '^FAIL +daemon .*did not answer'
+}
+
+@test "an idle daemon answers every query, as text and as JSON" {
+    start_daemon daemon.workers=3 daemon.assist=off
+    run -0 cailctl
+    assert_matches "$output" '^caild [0-9.]+ on .+: serving, up '
+    assert_contains "$output" "pid $DAEMON_PID"
+    assert_contains "$output" '3 workers, assist off'
+    assert_contains "$output" '0 in 0 jobs, no stalls'
+    assert_equal "$(cailctl stats)" 'No offloaded calls'
+    assert_equal "$(cailctl jobs)" 'No jobs'
+    assert_equal "$(cailctl stalls)" 'No stalls'
+    assert_contains "$(cailctl peers)" 'No peers'
+
+    local command
+    for command in jobs peers stalls; do
+        assert_json "$(cailctl "$command" --json)" . "{\"$command\":[]}"
+    done
+    assert_json "$(cailctl metrics --json)" '[.status.workers, .stats.clients.connected]' '[3,0]'
+    run -1 bash -c 'cailctl status >/dev/full'
+    assert_contains "$output" 'cannot write the output'
+}
+
+@test "stats and metrics give a job's exact calls, bytes and native calls" {
+    start_daemon "${TUNING[@]}"
+    mpi_run 2 "$JOB" 600
+
+    run -0 cailctl stats
+    assert_matches "$output" '^allreduce +direct +1,200 +75\.0 MiB +[0-9.]+ [um]?s +[0-9.]+ [um]?s$'
+    assert_matches "$output" '^alltoall +direct +1,200 +2\.3 MiB '
+    assert_contains "$output" 'Ran allreduce natively: 1,200 too small'
+
+    run -0 cailctl metrics
+    local labels='collective="allreduce",algorithm="direct"' line
+    for line in 'cail_up 1' "cail_calls_total{$labels} 1200" \
+        "cail_call_bytes_total{$labels} $((1200 * 65536))" \
+        "cail_call_duration_seconds_bucket{$labels,le=\"+Inf\"} 1200" \
+        "cail_call_duration_seconds_count{$labels} 1200" \
+        'cail_native_calls_total{collective="allreduce",reason="too_small"} 1200'; do
+        grep -qFx "$line" <<<"$output" || fail "no line '$line'"
+    done
+}
+
+@test "promtool accepts the metrics, and the alert rules name only those" {
+    need promtool
+    start_daemon
+    cailctl metrics >metrics.prom
+    run -0 promtool check metrics <metrics.prom
+    assert_equal "$output" ''
+
+    local name
+    grep -o 'cail_[a-z_]*' "$SOURCE/etc/cail-alerts.yml" >names
+    while read -r name; do grep -q "^${name}[{ ]" metrics.prom || fail "no metric $name"; done <names
+    promtool check rules --lint-fatal "$SOURCE/etc/cail-alerts.yml"
+    promtool test rules "$SOURCE/tests/admin/alerts.yml"
+}
+
+@test "a reload applies new thresholds, and names what needs a restart" {
+    start_daemon "${TUNING[@]}"
+    mkdir daemon.conf.d
+    printf '[daemon]\nworkers = 5\nassist = off\n[tuning]\nallreduce_min = 1\n' >daemon.conf.d/a.conf
+    run -0 cailctl reload
+    assert_equal "$output" 'Reloaded; restart caild to apply workers'
+    assert_json "$(cailctl status --json)" '[.workers, .assist]' '[2,false]'
+
+    mpi_run 2 "$JOB" 5
+    assert_counter '.allreduce | [.calls, .paths.daemon_staged, .native.too_small] | @csv' 20,20,0
+    CAIL_MIN_MSG_SIZE=1024 mpi_run 2 "$JOB" 5
+    assert_counter '.allreduce | [.calls, .native.too_small] | @csv' 30,10
+}
+
+@test "a bad reload reports every error and changes nothing" {
+    start_daemon
+    printf 'assist = off\ntimeout = 0\nworker = 3\n' >>daemon.conf
+    # The socket is found in the faulty file, as it must be for "systemctl reload".
+    CAIL_SOCKET='' run -1 --separate-stderr cailctl reload -c daemon.conf
+    assert_equal "$output" ''
+    assert_contains "$stderr" 'daemon.conf:4: timeout = "0": expected 1 to 3600 seconds'
+    assert_contains "$stderr" 'daemon.conf:5: unknown key "worker" in [daemon]; did you mean'
+
+    run -1 --separate-stderr cailctl reload --json
+    assert_json "$output" '.problems | length' 2
+    kill -HUP "$DAEMON_PID"
+    assert_json "$(cailctl status --json)" '[.state, .assist]' '["serving",true]'
+    run -78 caild --check-config -c daemon.conf
+    assert_contains "$output" 'daemon.conf:5: unknown key'
+}
+
+@test "keygen writes a private random key, and replaces one only when forced" {
+    printf '[network]\nkey_file = %s/key\n' "$TEST_DIR" >cail.conf
+    (umask 0 && cailctl keygen -c cail.conf)
+    assert_equal "$(stat -c '%a %s' key)" '600 32'
+
+    cp key first
+    run -1 cailctl keygen key
+    assert_contains "$output" '--force'
+    cmp key first
+    cailctl keygen key --force
+    run -1 cmp -s key first
+
+    ln -s first link
+    cp first before
+    cailctl keygen link --force
+    cmp first before
+    run -1 cailctl keygen missing/key
+    assert_equal "$(echo key* link*)" 'key link' 'what is left'
+    start_daemon network.listen=127.0.0.1:0 "network.key_file=$TEST_DIR/key"
+}

@@ -1,0 +1,77 @@
+#!/usr/bin/env bats
+# The manuals and the shipped cail.conf, held against the programs.
+
+load ../helpers
+load admin
+
+MAN=$PREFIX/share/man
+
+# tags PAGE SECTION: the line after each .TP or .TQ of the sections that match, unescaped
+tags() {
+    awk -v section="^.SH $2" '/^\.SH/ { inside = $0 ~ section }
+        inside && tagged { print } { tagged = /^\.T[PQ]/ }' "$MAN/$1" | sed 's/^\.[BIR]* //; s/\\-/-/g'
+}
+
+long_options() { grep -o -- '--[a-z][a-z-]*' | sort -u; }
+settings() { caild --check-config -c "$1" | grep .; }
+
+@test "cail.conf and its manual show every key with its default" {
+    touch empty.conf
+    settings empty.conf >defaults
+    grep -q '^workers = ' defaults
+    diff defaults <(sed -nE 's/^#([a-z])/\1/; /^[[a-z]/p' "$BUILD/etc/cail.conf")
+    diff defaults <(settings "$BUILD/etc/cail.conf")
+
+    local section
+    grep '^\[' defaults | tr -d '[]' | while read -r section; do
+        echo "[$section]"
+        tags man5/cail.conf.5 ".$section.$"
+    done | diff defaults -
+}
+
+@test "each program's manual has exactly the options of its --help" {
+    local page program
+    for page in man8/caild.8 man1/cailctl.1 man1/cailrun.1 man1/cail-bench.1; do
+        program=$(basename "${page%.*}")
+        "$program" --help | long_options >options
+        grep -qx -- --help options
+        tags "$page" OPTIONS | long_options | diff options -
+    done
+    diff <(cailctl --help | awk '/^  [a-z]/ { print $1 }') <(tags man1/cailctl.1 COMMANDS | cut -d' ' -f1)
+}
+
+@test "cail(7) has exactly the variables that the libraries read" {
+    cat "$SOURCE"/{shim,libcail-client,proto}/*.c | grep -oP '"\KCAIL_[A-Z_]+(?=")' | sort -u >variables
+    grep -qx CAIL_SOCKET variables
+    tags man7/cail.7 ENVIRONMENT | grep -o 'CAIL_[A-Z_]*' | sort -u | diff variables -
+}
+
+@test "every function of cail.h has a page with its prototype" {
+    cc -E -P "$PREFIX/include/cail.h" | tr -s ' \n' ' ' | tr ';' '\n' |
+        grep -E 'cail_[a-z_]+\(' | tr -d ' ' | sort >declared
+    grep -q cail_connect declared
+    tags man3/libcail-client.3 '' | grep -F '(' | tr -d ' ";' | sort | diff declared -
+
+    local name
+    grep -oP 'cail_[a-z_]+(?=\()' declared | while read -r name; do
+        cmp "$MAN/man3/$name.3" "$MAN/man3/libcail-client.3"
+    done
+}
+
+@test "the example of libcail-client(3) compiles and runs" {
+    skip_if_sanitized 'the example is built without one'
+    sed -n '/^\.EX/,/^\.EE/{/^\./d; s/\\-/-/g; s/\\e/\\/g; p}' "$MAN/man3/libcail-client.3" >example.c
+    cc -Wall -Werror example.c -I"$PREFIX/include" -L"$PREFIX/lib" -lcail-client -o example
+    run -1 ./example
+    assert_contains "$output" "$CAIL_SOCKET"
+    start_daemon
+    assert_equal "$(./example)" 2.5
+    assert_counter .allreduce.calls 1
+}
+
+@test "groff formats every page without a warning" {
+    need groff
+    run -0 find "$MAN" -type f -exec groff -man -Tutf8 -ww -z {} ';'
+    assert_equal "$output" ''
+    run -1 grep -rE '@[A-Za-z]+@' "$MAN"
+}

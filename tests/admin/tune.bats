@@ -1,0 +1,75 @@
+#!/usr/bin/env bats
+# cailctl tune: its choice from given times, and one real run.
+# shellcheck disable=SC2154 # `run --separate-stderr` sets $stderr
+
+load ../helpers
+load admin
+
+# An mpirun that prints the file named after the collective.
+fake_mpirun() {
+    mkdir bin
+    cat >bin/mpirun <<'SCRIPT'
+#!/bin/sh
+while [ "$1" != --collective ]; do shift; done
+exec cat "$2.json"
+SCRIPT
+    chmod +x bin/mpirun
+    PATH=$TEST_DIR/bin:$PATH
+}
+
+# speedups COLLECTIVE RATIO...: over native MPI, at 1 KiB, 2 KiB, 4 KiB and so on
+speedups() {
+    printf '%s\n' "${@:2}" | jq -s '{ results: to_entries | map({ bytes: (1024 * pow(2; .key)),
+        offloaded: true, cail_seconds: 0.001, native_seconds: (0.001 * .value) }) }' >"$1.json"
+}
+
+@test "thresholds go where offloading wins, despite one noisy size" {
+    start_daemon
+    fake_mpirun
+    speedups allreduce 1.05 0.5 0.8 1.5 0.95 2 2
+    speedups alltoall 0.7 2 0.9 2 1.2 0.6 1.1
+    run -0 --separate-stderr cailctl tune --ranks 4
+    assert_equal "$(grep -v '^#' <<<"$output" | paste -sd,)" \
+        '[tuning],allreduce_min = 8 KiB,alltoall_min = 2 KiB,alltoall_private_max = 16 KiB'
+    assert_contains "$stderr" '[2/2] Measuring alltoall with 4 ranks'
+
+    speedups allreduce 2 2
+    speedups alltoall 0.5 0.5
+    run -0 --separate-stderr cailctl tune --json
+    assert_json "$output" '.settings | [.allreduce_min, .alltoall_private_max]' '[0,0]'
+    speedups allreduce 2 0.4
+    run -0 cailctl tune
+    assert_contains "$output" 'allreduce_min = unlimited'
+}
+
+@test "nothing is written from a run that failed or was not offloaded" {
+    start_daemon
+    fake_mpirun
+    run -1 cailctl tune --output tuned.conf
+    assert_contains "$output" 'the benchmark failed'
+
+    speedups allreduce 2 2
+    sed -i s/true/false/ allreduce.json
+    run -1 cailctl tune --output tuned.conf
+    assert_contains "$output" 'were not offloaded'
+
+    rm allreduce.json && mkfifo allreduce.json
+    run -1 cailctl tune --output tuned.conf --timeout 0.2
+    assert_contains "$output" 'timed out'
+    [[ ! -e tuned.conf ]]
+}
+
+@test "a real run writes a drop-in that the daemon loads, and keeps an existing one" {
+    skip_if_sanitized 'tune preloads only the shim'
+    start_daemon
+    mkdir daemon.conf.d
+    run -0 --separate-stderr cailctl tune --ranks 2 --max 64K --output daemon.conf.d/tune.conf
+    assert_equal "$(<daemon.conf.d/tune.conf)" "$output"
+    assert_matches "$stderr" '64.0 KiB +CAIL .* native '
+    assert_counter '.allreduce.calls > 0 and .alltoall.calls > 0' true
+    assert_equal "$(cailctl reload)" Reloaded
+    assert_contains "$(caild --check-config -c daemon.conf)" "$(grep ^allreduce_min <<<"$output")"
+
+    run -1 cailctl tune --output daemon.conf.d/tune.conf
+    assert_equal "$output" 'cailctl: daemon.conf.d/tune.conf exists; --force replaces it'
+}
