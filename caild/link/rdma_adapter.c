@@ -200,6 +200,7 @@ void adapter_linger(struct transport *transport)
     SLIST_FOREACH(cq, &adapter->cqs, entry) {
         while (has_unconfirmed(cq) && clock_now() < deadline) {
             poll_cq(cq);
+            adapter->cm_watch.ready(&adapter->cm_watch, EPOLLIN); /* A peer may be gone. */
             sched_yield();
         }
     }

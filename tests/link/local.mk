@@ -1,4 +1,5 @@
-unit_tests += tests/link/test-links tests/link/test-settings tests/link/test-wire
+unit_tests += tests/link/test-links tests/link/test-settings tests/link/test-wire \
+	tests/link/test-simulation
 if HAVE_CMOCKA
 check_PROGRAMS += tests/link/rdma-faults
 endif
@@ -14,3 +15,8 @@ tests_link_test_wire_SOURCES = tests/link/test-wire.c $(link_rig)
 tests_link_test_wire_LDADD = $(link_rig_libs)
 tests_link_rdma_faults_SOURCES = tests/link/rdma-faults.c $(link_rig)
 tests_link_rdma_faults_LDADD = $(link_rig_libs)
+tests_link_test_simulation_SOURCES = tests/link/test-simulation.c tests/link/fake.c \
+	tests/link/fake.h $(link_rig)
+tests_link_test_simulation_LDADD = $(link_rig_libs)
+
+EXTRA_DIST += tests/link/fuzz.bats tests/link/fuzz-wire.c

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "caild/link/rdma.h"
 #include "tests/link/rig.h"
 
 #define NOBODY 65534
@@ -78,6 +79,40 @@ static void forgotten_memory_cannot_be_written(void **state)
     network_forget(a->network, &from);
 }
 
+static bool pretend_immediate;
+
+/* Soft-RoCE with the limits of a lesser device. */
+static int open_lesser(struct network *network, const union address *address,
+                       struct transport **ret_transport, struct error *err)
+{
+    int r = rdma_transport.open(network, address, ret_transport, err);
+    if (r == 0) {
+        struct adapter *adapter = (struct adapter *)*ret_transport;
+        adapter->request_bytes_max = 16384;
+        adapter->has_immediate = pretend_immediate;
+    }
+    return r;
+}
+
+static void writes_are_split_and_need_no_immediate(void **state)
+{
+    (void)state;
+    static const struct transport_ops lesser = { .open = open_lesser };
+    static const size_t sizes[] = { 0, 1, 16383, 16384, 16385, 32768, 1000001 };
+
+    for (int immediate = 0; immediate < 2; immediate++) {
+        pretend_immediate = immediate;
+        struct node *a = rig_start_with((struct node_options){ .rdma = &lesser }),
+                    *b = rig_start(1);
+        struct peer *peer = rig_link(a, b);
+        for (size_t i = 0; i < 7; i++) {
+            rig_write(a, peer, b, sizes[i]);
+            rig_send(a, peer, 20);
+        }
+        rig_await(b->received == 14 && a->written == 7);
+    }
+}
+
 /* Root may lock any amount. */
 static void limit_memlock(bool limited)
 {
@@ -114,6 +149,7 @@ int main(void)
         rig_test(a_failed_rdma_dial_goes_on_over_tcp),
         rig_test(daemons_without_a_common_transport_say_so),
         rig_test(forgotten_memory_cannot_be_written),
+        rig_test(writes_are_split_and_need_no_immediate),
         rig_test(a_failed_registration_names_the_memlock_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -207,7 +207,8 @@ int rig_try_start(struct node_options options, struct node **ret_node, struct er
     struct network_events events = {
         on_changed, on_message, on_claim, on_filled, on_written, node
     };
-    struct network_parts parts = { &rdma_transport, &tcp_transport, options.id };
+    struct network_parts parts = { options.rdma ? options.rdma : &rdma_transport, &tcp_transport,
+                                   options.id };
 
     int r = network_assemble(&settings, &events, &parts, &node->network, err);
     rig.node_count += r == 0;

@@ -42,6 +42,7 @@ struct node_options {
     const char *listen; /* default: an address for the rig's transport */
     const char *key;    /* default: rig_key(0) */
     const enum transport_choice *transport;
+    const struct transport_ops *rdma; /* default: rdma_transport */
     uint64_t id;
     unsigned device; /* from 0 */
 };

@@ -136,7 +136,7 @@ static void messages_and_writes_keep_their_order(void **state)
     }
 }
 
-/* It exceeds Soft-RoCE's largest request and any socket buffer. */
+/* It exceeds any socket buffer. */
 static void a_huge_write_arrives_between_its_neighbours(void **state)
 {
     (void)state;
