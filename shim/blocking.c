@@ -1,0 +1,50 @@
+#include "shim/blocking.h"
+
+#include <errno.h>
+
+#include "shim/agreement.h"
+#include "shim/closing.h"
+#include "shim/nonblocking.h"
+#include "shim/route.h"
+
+static int run_natively(struct comm *comm, const struct call *call, enum cail_bypass reason)
+{
+    route_note_native(comm, call, reason, true);
+    return native_run(call);
+}
+
+static int run_offloaded(struct comm *comm, const struct call *call)
+{
+    struct offload offload;
+    struct closing closing;
+
+    int r = offload_submit(&offload, comm, call, NULL);
+    if (r == -EOPNOTSUPP) {
+        offload_release(&offload);
+        return run_natively(comm, call, route_declined(comm, call));
+    }
+
+    closing_begin(&closing, comm, call, &offload, r);
+    do
+        closing_advance(&closing, MPI_SUCCESS, comm->handle, NULL);
+    while (closing.step);
+    offload_release(&offload);
+    if (comm->stopped)
+        agreement_drop_group(comm);
+    return comm_raise(comm->handle, closing.error);
+}
+
+int blocking_run(struct comm *comm, const struct call *call, enum cail_bypass reason)
+{
+    if (reason == CAIL_BYPASS_TOO_SMALL && call->collective == CAIL_ALLREDUCE)
+        return MPI_SUCCESS; /* The count is 0. */
+
+    if (reason == ROUTE_OFFLOAD) {
+        /* Acquire, with the decrement in retire(): the group is this thread's again. */
+        while (atomic_load_explicit(&comm->pending, memory_order_acquire) > 0)
+            nonblocking_idle(NULL);
+        agreement_review(comm, call);
+        reason = route_choose(comm, call, true);
+    }
+    return reason == ROUTE_OFFLOAD ? run_offloaded(comm, call) : run_natively(comm, call, reason);
+}

@@ -1,0 +1,10 @@
+#ifndef SHIM_BLOCKING_H
+#define SHIM_BLOCKING_H
+
+#include "shim/call.h"
+#include "shim/comm.h"
+
+/* Run @call, to which route_inspect() has given @reason. */
+int blocking_run(struct comm *comm, const struct call *call, enum cail_bypass reason);
+
+#endif

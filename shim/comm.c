@@ -1,0 +1,180 @@
+#include "shim/comm.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "shim/connection.h"
+
+#define CACHE_BITS 3
+#define LANES_MAX 64
+/* After this many lanes in a row were freed unused, the program is taken to have no need. */
+#define UNUSED_LANES_MAX 16
+
+static int keyval;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, comm) comms;
+static atomic_int lanes, unused_lanes;
+
+/* Handles are reused, so freeing any communicator outdates all caches. */
+static _Atomic uint64_t generation = 1;
+static _Thread_local struct cached {
+    MPI_Comm handle;
+    uint64_t generation;
+    struct comm *comm;
+} cache[1 << CACHE_BITS];
+
+static void release_daemon(struct comm *comm)
+{
+    cail_group_free(comm->group);
+    comm->group = NULL;
+    connection_release(comm->connection);
+    comm->connection = NULL;
+}
+
+static void close_lane(struct comm *comm)
+{
+    int finalized;
+
+    PMPI_Finalized(&finalized);
+    if (comm->lane == MPI_COMM_NULL || finalized)
+        return;
+    PMPI_Comm_free(&comm->lane);
+    lanes--;
+    if (comm->carried_nonblocking)
+        unused_lanes = 0;
+    else
+        unused_lanes++;
+}
+
+struct comm *comm_ref(struct comm *comm)
+{
+    comm->references++;
+    return comm;
+}
+
+void comm_unref(struct comm *comm)
+{
+    if (--comm->references > 0)
+        return;
+
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(comm, link);
+    pthread_mutex_unlock(&lock);
+    release_daemon(comm);
+    close_lane(comm);
+    free(comm);
+}
+
+static int on_delete(MPI_Comm handle, int key, void *attribute, void *extra)
+{
+    struct comm *comm = attribute;
+
+    (void)handle;
+    (void)key;
+    (void)extra;
+    generation++;
+    comm->freed = true;
+    comm_unref(comm);
+    return MPI_SUCCESS;
+}
+
+void comm_init(void)
+{
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &keyval, NULL);
+}
+
+static struct comm *comm_new(MPI_Comm handle)
+{
+    int inter;
+    struct comm *comm = calloc(1, sizeof(*comm));
+    if (!comm)
+        return NULL;
+
+    comm->handle = handle;
+    comm->lane = MPI_COMM_NULL;
+    comm->references = 1;
+    PMPI_Comm_test_inter(handle, &inter);
+    comm->inter = inter;
+    PMPI_Comm_rank(handle, &comm->rank);
+    (inter ? PMPI_Comm_remote_size : PMPI_Comm_size)(handle, &comm->size);
+    if (PMPI_Comm_set_attr(handle, keyval, comm) != MPI_SUCCESS) {
+        free(comm);
+        return NULL;
+    }
+
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&comms, comm, link);
+    pthread_mutex_unlock(&lock);
+    return comm;
+}
+
+struct comm *comm_get(MPI_Comm handle)
+{
+    /* Relaxed: whoever gave this thread a reused handle did so after on_delete(). */
+    uint64_t now = atomic_load_explicit(&generation, memory_order_relaxed);
+    struct cached *cached =
+        &cache[(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - CACHE_BITS)];
+    if (cached->handle == handle && cached->generation == now)
+        return cached->comm;
+
+    struct comm *comm;
+    int found;
+    if (PMPI_Comm_get_attr(handle, keyval, &comm, &found) != MPI_SUCCESS)
+        return NULL;
+    if (!found)
+        comm = comm_new(handle);
+    if (comm)
+        *cached = (struct cached){ handle, now, comm };
+    return comm;
+}
+
+void comm_release_all(void)
+{
+    struct comm *comm;
+
+    pthread_mutex_lock(&lock);
+    LIST_FOREACH(comm, &comms, link)
+        if (comm->pending == 0)
+            release_daemon(comm);
+    pthread_mutex_unlock(&lock);
+}
+
+int comm_duplicate(MPI_Comm handle, MPI_Comm *ret_duplicate)
+{
+    MPI_Group members;
+
+    PMPI_Comm_group(handle, &members);
+    int r = PMPI_Comm_create(handle, members, ret_duplicate);
+    PMPI_Group_free(&members);
+    return r == MPI_SUCCESS ? PMPI_Comm_set_errhandler(*ret_duplicate, MPI_ERRORS_RETURN) : r;
+}
+
+bool comm_lane_available(void)
+{
+    return lanes < LANES_MAX;
+}
+
+bool comm_lanes_are_used(void)
+{
+    return unused_lanes < UNUSED_LANES_MAX;
+}
+
+void comm_open_lane(struct comm *comm)
+{
+    if (comm_duplicate(comm->handle, &comm->lane) == MPI_SUCCESS)
+        lanes++;
+    else
+        comm->lane = MPI_COMM_NULL;
+}
+
+void comm_abandon_lane(struct comm *comm)
+{
+    comm->lane = MPI_COMM_NULL;
+}
+
+int comm_raise(MPI_Comm handle, int error)
+{
+    if (error != MPI_SUCCESS)
+        PMPI_Comm_call_errhandler(handle, error);
+    return error;
+}

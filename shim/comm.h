@@ -1,0 +1,80 @@
+/* What the shim knows of a communicator. It lives in an attribute. */
+#ifndef SHIM_COMM_H
+#define SHIM_COMM_H
+
+#include <mpi.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "cail.h"
+
+struct connection;
+struct operation;
+
+struct size_range {
+    uint64_t min, max;
+};
+
+struct comm {
+    MPI_Comm handle; /* invalid once @freed */
+    int rank, size;  /* of an intercommunicator: the remote size */
+    bool inter;
+
+    /* Equal on all ranks whenever they start the same call. Routes depend on these alone. */
+    bool agreed;
+    bool provisional; /* a rank's variables may yet change: agree again */
+    bool missed;      /* a non-blocking call went native for want of a group or a lane */
+    bool report;
+    int nodes; /* 0 until a group has been formed */
+    struct size_range offloaded[CAIL_COLLECTIVE_COUNT];
+    struct cail_group *group;
+    enum cail_bypass absence; /* why there is no group */
+    /* A private duplicate for the native part of non-blocking calls, one operation at a time. */
+    MPI_Comm lane;
+    int interval;  /* calls that find no group between two agreements */
+    int countdown; /* those left until the next */
+    struct cail_tuning tuning;
+
+    /* Equal on all ranks once no non-blocking call is pending. */
+    enum cail_cause stopped;
+
+    /* This rank's own. */
+    struct connection *connection;
+    double agreed_at;
+    double pause, rest_until; /* the back-off after refusals */
+    bool carried_nonblocking;
+    atomic_bool freed;
+    atomic_uint pending;    /* offloaded non-blocking calls */
+    struct operation *last; /* the latest of them */
+    atomic_uint references;
+    LIST_ENTRY(comm) link;
+};
+
+void comm_init(void);
+
+/* The state of @handle, made on first use without communication. NULL if it is out of memory. */
+struct comm *comm_get(MPI_Comm handle);
+
+struct comm *comm_ref(struct comm *comm);
+void comm_unref(struct comm *comm);
+
+/* After MPI_Finalize, which runs no callback for communicators that were never freed. */
+void comm_release_all(void);
+
+/* Like MPI_Comm_dup, but runs none of the program's callbacks. The new one returns its errors. */
+int comm_duplicate(MPI_Comm handle, MPI_Comm *ret_duplicate);
+
+/* Whether this process has room for another lane, and whether lanes have been worth making. */
+bool comm_lane_available(void);
+bool comm_lanes_are_used(void);
+
+/* Collective. */
+void comm_open_lane(struct comm *comm);
+
+/* Forget a lane that may hold an operation which will never complete. */
+void comm_abandon_lane(struct comm *comm);
+
+/* Call the error handler of @handle, and return @error. */
+int comm_raise(MPI_Comm handle, int error);
+
+#endif

@@ -1,0 +1,35 @@
+/* The process's one connection to its daemon, which is replaced when the daemon is. */
+#ifndef SHIM_CONNECTION_H
+#define SHIM_CONNECTION_H
+
+#include <stdatomic.h>
+
+#include "cail.h"
+
+struct connection {
+    struct cail_client *client;
+    atomic_uint references;
+};
+
+struct reachability {
+    struct cail_tuning site; /* from the last daemon that answered, else the defaults */
+    char problem[sizeof(((struct cail_failure *)0)->message)]; /* set if there is no connection */
+};
+
+/*
+ * Make *@held a live connection or NULL, and release what it was. Tries to connect, unless an
+ * attempt has just failed.
+ */
+void connection_renew(struct connection **held, struct reachability *ret_reachability);
+
+/* Takes NULL. */
+void connection_release(struct connection *connection);
+
+/* Count a native call with the daemon, if there is one. Updates *@held, but never connects. */
+void connection_count_bypass(struct connection **held, enum cail_collective collective,
+                             enum cail_bypass reason);
+
+/* Drop the process's own reference. */
+void connection_close(void);
+
+#endif

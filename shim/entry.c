@@ -1,0 +1,149 @@
+/* The C functions of MPI that the shim replaces. */
+#include "shim/agreement.h"
+#include "shim/call.h"
+#include "shim/family.h"
+#include "shim/memory.h"
+#include "shim/runtime.h"
+
+/*
+ * MPICH's handles are ints and Open MPI's are pointers. Taken as whole registers, those of the
+ * other family reach its library unharmed.
+ */
+typedef union {
+    void *whole_register;
+    MPI_Comm comm;
+    MPI_Datatype type;
+    MPI_Op op;
+    MPI_Info info;
+} handle;
+
+/* Define MPI_@name, and declare PMPI_@name as next_@name, with other types than mpi.h's. */
+#define ENTRY(name, ...)                                                                           \
+    int next_##name(__VA_ARGS__) __asm__("PMPI_" #name);                                           \
+    EXPORT int entry_##name(__VA_ARGS__) __asm__("MPI_" #name);                                    \
+    int entry_##name(__VA_ARGS__)
+
+ENTRY(Init, int *argc, char ***argv)
+{
+    family_matches(false);
+    return runtime_initialized(next_Init(argc, argv));
+}
+
+ENTRY(Init_thread, int *argc, char ***argv, int required, int *ret_provided)
+{
+    family_matches(false);
+    return runtime_initialized(next_Init_thread(argc, argv, required, ret_provided));
+}
+
+ENTRY(Finalize, void)
+{
+    return runtime_finalized(next_Finalize());
+}
+
+ENTRY(Alloc_mem, MPI_Aint bytes, handle info, void *ret_memory)
+{
+    return runtime_serves() ? memory_allocate(bytes, info.info, ret_memory)
+                            : next_Alloc_mem(bytes, info, ret_memory);
+}
+
+EXPORT int MPI_Free_mem(void *base)
+{
+    return memory_free(base);
+}
+
+/* MPI 4 has each collective a second time, with @suffix _c and counts of type MPI_Count. */
+#define COLLECTIVES(suffix, count_type)                                                            \
+    ENTRY(Allreduce##suffix, const void *send, void *recv, count_type count, handle type,          \
+          handle op, handle comm)                                                                  \
+    {                                                                                              \
+        if (!runtime_serves())                                                                     \
+            return next_Allreduce##suffix(send, recv, count, type, op, comm);                      \
+        return call_allreduce(send, recv, count, type.type, op.op, comm.comm, NULL);               \
+    }                                                                                              \
+                                                                                                   \
+    ENTRY(Iallreduce##suffix, const void *send, void *recv, count_type count, handle type,         \
+          handle op, handle comm, MPI_Request *request)                                            \
+    {                                                                                              \
+        if (!runtime_serves() || !request)                                                         \
+            return next_Iallreduce##suffix(send, recv, count, type, op, comm, request);            \
+        return call_allreduce(send, recv, count, type.type, op.op, comm.comm, request);            \
+    }                                                                                              \
+                                                                                                   \
+    ENTRY(Alltoall##suffix, const void *send, count_type send_count, handle send_type, void *recv, \
+          count_type count, handle type, handle comm)                                              \
+    {                                                                                              \
+        if (!runtime_serves())                                                                     \
+            return next_Alltoall##suffix(send, send_count, send_type, recv, count, type, comm);    \
+        return call_alltoall(send, send_count, send_type.type, recv, count, type.type, comm.comm,  \
+                             NULL);                                                                \
+    }                                                                                              \
+                                                                                                   \
+    ENTRY(Ialltoall##suffix, const void *send, count_type send_count, handle send_type,            \
+          void *recv, count_type count, handle type, handle comm, MPI_Request *request)            \
+    {                                                                                              \
+        if (!runtime_serves() || !request)                                                         \
+            return next_Ialltoall##suffix(send, send_count, send_type, recv, count, type, comm,    \
+                                          request);                                                \
+        return call_alltoall(send, send_count, send_type.type, recv, count, type.type, comm.comm,  \
+                             request);                                                             \
+    }
+
+COLLECTIVES(, int)
+#if MPI_VERSION >= 4
+COLLECTIVES(_c, MPI_Count)
+#endif
+
+/* The same constructors as in fortran.c: their ranks may call them from either language. */
+
+static int adopt(int result, const MPI_Comm *created)
+{
+    if (result == MPI_SUCCESS && runtime_serves())
+        agreement_adopt(*created);
+    return result;
+}
+
+ENTRY(Comm_dup, handle comm, MPI_Comm *ret_comm)
+{
+    return adopt(next_Comm_dup(comm, ret_comm), ret_comm);
+}
+
+ENTRY(Comm_dup_with_info, handle comm, handle info, MPI_Comm *ret_comm)
+{
+    return adopt(next_Comm_dup_with_info(comm, info, ret_comm), ret_comm);
+}
+
+ENTRY(Comm_split, handle comm, int color, int key, MPI_Comm *ret_comm)
+{
+    return adopt(next_Comm_split(comm, color, key, ret_comm), ret_comm);
+}
+
+ENTRY(Comm_split_type, handle comm, int type, int key, handle info, MPI_Comm *ret_comm)
+{
+    return adopt(next_Comm_split_type(comm, type, key, info, ret_comm), ret_comm);
+}
+
+ENTRY(Comm_create, handle comm, handle group, MPI_Comm *ret_comm)
+{
+    return adopt(next_Comm_create(comm, group, ret_comm), ret_comm);
+}
+
+ENTRY(Comm_create_group, handle comm, handle group, int tag, MPI_Comm *ret_comm)
+{
+    return adopt(next_Comm_create_group(comm, group, tag, ret_comm), ret_comm);
+}
+
+ENTRY(Cart_create, handle comm, int dimensions, const int *sizes, const int *periodic, int reorder,
+      MPI_Comm *ret_comm)
+{
+    return adopt(next_Cart_create(comm, dimensions, sizes, periodic, reorder, ret_comm), ret_comm);
+}
+
+ENTRY(Cart_sub, handle comm, const int *kept, MPI_Comm *ret_comm)
+{
+    return adopt(next_Cart_sub(comm, kept, ret_comm), ret_comm);
+}
+
+ENTRY(Intercomm_merge, handle comm, int high, MPI_Comm *ret_comm)
+{
+    return adopt(next_Intercomm_merge(comm, high, ret_comm), ret_comm);
+}

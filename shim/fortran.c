@@ -1,0 +1,206 @@
+/*
+ * The Fortran bindings that would bypass entry.c by calling PMPI_* themselves: all of Open MPI's,
+ * and those of MPICH's mpi_f08 that take no buffer.
+ */
+#include "shim/agreement.h"
+#include "shim/call.h"
+#include "shim/family.h"
+#include "shim/memory.h"
+#include "shim/runtime.h"
+
+/* Define a binding under each compiler's name for it, and for mpi_f08, whose handles are alike. */
+#define BINDING(lower, UPPER, ...)                                                                 \
+    EXPORT void mpi_##lower##_(__VA_ARGS__);                                                       \
+    ALIAS(mpi_##lower, lower);                                                                     \
+    ALIAS(mpi_##lower##__, lower);                                                                 \
+    ALIAS(mpi_##lower##_f08_, lower);                                                              \
+    ALIAS(MPI_##UPPER, lower);                                                                     \
+    void mpi_##lower##_(__VA_ARGS__)
+#define ALIAS(name, lower)                                                                         \
+    EXPORT extern __typeof__(mpi_##lower##_)(name) __attribute__((alias("mpi_" #lower "_")))
+
+typedef const MPI_Fint *in;
+typedef MPI_Fint *out;
+
+/* The argument is optional in mpi_f08. */
+static void set_error(out ierror, int result)
+{
+    if (ierror)
+        *ierror = result;
+}
+
+BINDING(init, INIT, out ierror)
+{
+    family_matches(true);
+    set_error(ierror, runtime_initialized(PMPI_Init(NULL, NULL)));
+}
+
+BINDING(init_thread, INIT_THREAD, in required, out provided, out ierror)
+{
+    family_matches(true);
+    set_error(ierror, runtime_initialized(PMPI_Init_thread(NULL, NULL, *required, provided)));
+}
+
+BINDING(finalize, FINALIZE, out ierror)
+{
+    set_error(ierror, runtime_finalized(PMPI_Finalize()));
+}
+
+/* Each binding converts its communicator first, so this is where a mixed program is stopped. */
+static MPI_Comm c_comm(in comm)
+{
+    if (!runtime_serves())
+        family_matches(true);
+    return PMPI_Comm_f2c(*comm);
+}
+
+static void adopt(int result, const MPI_Comm *created, out ret_comm, out ierror)
+{
+    if (result == MPI_SUCCESS) {
+        if (runtime_serves())
+            agreement_adopt(*created);
+        *ret_comm = PMPI_Comm_c2f(*created);
+    }
+    set_error(ierror, result);
+}
+
+BINDING(comm_dup, COMM_DUP, in comm, out ret_comm, out ierror)
+{
+    MPI_Comm created;
+    adopt(PMPI_Comm_dup(c_comm(comm), &created), &created, ret_comm, ierror);
+}
+
+BINDING(comm_dup_with_info, COMM_DUP_WITH_INFO, in comm, in info, out ret_comm, out ierror)
+{
+    MPI_Comm parent = c_comm(comm), created;
+    int r = PMPI_Comm_dup_with_info(parent, PMPI_Info_f2c(*info), &created);
+    adopt(r, &created, ret_comm, ierror);
+}
+
+BINDING(comm_split, COMM_SPLIT, in comm, in color, in key, out ret_comm, out ierror)
+{
+    MPI_Comm created;
+    adopt(PMPI_Comm_split(c_comm(comm), *color, *key, &created), &created, ret_comm, ierror);
+}
+
+BINDING(comm_split_type, COMM_SPLIT_TYPE, in comm, in type, in key, in info, out ret_comm,
+        out ierror)
+{
+    MPI_Comm parent = c_comm(comm), created;
+    int r = PMPI_Comm_split_type(parent, *type, *key, PMPI_Info_f2c(*info), &created);
+    adopt(r, &created, ret_comm, ierror);
+}
+
+BINDING(comm_create, COMM_CREATE, in comm, in group, out ret_comm, out ierror)
+{
+    MPI_Comm parent = c_comm(comm), created;
+    adopt(PMPI_Comm_create(parent, PMPI_Group_f2c(*group), &created), &created, ret_comm, ierror);
+}
+
+BINDING(comm_create_group, COMM_CREATE_GROUP, in comm, in group, in tag, out ret_comm, out ierror)
+{
+    MPI_Comm parent = c_comm(comm), created;
+    int r = PMPI_Comm_create_group(parent, PMPI_Group_f2c(*group), *tag, &created);
+    adopt(r, &created, ret_comm, ierror);
+}
+
+BINDING(cart_create, CART_CREATE, in comm, in dimensions, in sizes, in periodic, in reorder,
+        out ret_comm, out ierror)
+{
+    MPI_Comm created;
+    int r = PMPI_Cart_create(c_comm(comm), *dimensions, sizes, periodic, *reorder != 0, &created);
+    adopt(r, &created, ret_comm, ierror);
+}
+
+BINDING(cart_sub, CART_SUB, in comm, in kept, out ret_comm, out ierror)
+{
+    MPI_Comm created;
+    adopt(PMPI_Cart_sub(c_comm(comm), kept, &created), &created, ret_comm, ierror);
+}
+
+BINDING(intercomm_merge, INTERCOMM_MERGE, in comm, in high, out ret_comm, out ierror)
+{
+    MPI_Comm created;
+    adopt(PMPI_Intercomm_merge(c_comm(comm), *high != 0, &created), &created, ret_comm, ierror);
+}
+
+#ifdef OPEN_MPI
+
+/* Weak, for an Open MPI that was built without Fortran. */
+extern int mpi_fortran_in_place_ __attribute__((weak, visibility("default")));
+extern int mpi_fortran_bottom_ __attribute__((weak, visibility("default")));
+
+static void *c_buffer(void *buffer)
+{
+    if (buffer == &mpi_fortran_in_place_)
+        return MPI_IN_PLACE;
+    return buffer == &mpi_fortran_bottom_ ? MPI_BOTTOM : buffer;
+}
+
+static int allreduce(void *send, void *recv, in count, in type, in op, in comm,
+                     MPI_Request *ret_request)
+{
+    MPI_Comm handle = c_comm(comm);
+    return call_allreduce(c_buffer(send), c_buffer(recv), *count, PMPI_Type_f2c(*type),
+                          PMPI_Op_f2c(*op), handle, ret_request);
+}
+
+static int alltoall(void *send, in send_count, in send_type, void *recv, in count, in type, in comm,
+                    MPI_Request *ret_request)
+{
+    MPI_Comm handle = c_comm(comm);
+    return call_alltoall(c_buffer(send), *send_count, PMPI_Type_f2c(*send_type), c_buffer(recv),
+                         *count, PMPI_Type_f2c(*type), handle, ret_request);
+}
+
+static void set_request(int result, const MPI_Request *started, out ret_request, out ierror)
+{
+    if (result == MPI_SUCCESS)
+        *ret_request = PMPI_Request_c2f(*started);
+    set_error(ierror, result);
+}
+
+BINDING(allreduce, ALLREDUCE, void *send, void *recv, in count, in type, in op, in comm, out ierror)
+{
+    set_error(ierror, allreduce(send, recv, count, type, op, comm, NULL));
+}
+
+BINDING(iallreduce, IALLREDUCE, void *send, void *recv, in count, in type, in op, in comm,
+        out ret_request, out ierror)
+{
+    MPI_Request started;
+    int r = allreduce(send, recv, count, type, op, comm, &started);
+    set_request(r, &started, ret_request, ierror);
+}
+
+BINDING(alltoall, ALLTOALL, void *send, in send_count, in send_type, void *recv, in count, in type,
+        in comm, out ierror)
+{
+    set_error(ierror, alltoall(send, send_count, send_type, recv, count, type, comm, NULL));
+}
+
+BINDING(ialltoall, IALLTOALL, void *send, in send_count, in send_type, void *recv, in count,
+        in type, in comm, out ret_request, out ierror)
+{
+    MPI_Request started;
+    int r = alltoall(send, send_count, send_type, recv, count, type, comm, &started);
+    set_request(r, &started, ret_request, ierror);
+}
+
+BINDING(alloc_mem, ALLOC_MEM, const MPI_Aint *bytes, in info, void *ret_memory, out ierror)
+{
+    set_error(ierror, memory_allocate(*bytes, PMPI_Info_f2c(*info), ret_memory));
+}
+
+BINDING(alloc_mem_cptr, ALLOC_MEM_CPTR, const MPI_Aint *bytes, in info, void *ret_memory,
+        out ierror)
+{
+    mpi_alloc_mem_(bytes, info, ret_memory, ierror);
+}
+
+BINDING(free_mem, FREE_MEM, void *memory, out ierror)
+{
+    set_error(ierror, memory_free(memory));
+}
+
+#endif

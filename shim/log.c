@@ -1,0 +1,66 @@
+#include "shim/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+atomic_bool log_debug_enabled;
+static atomic_bool silenced;
+static atomic_bool warned[WARNING_COUNT];
+
+void log_configure(bool debug, bool warn)
+{
+    log_debug_enabled = debug;
+    silenced = !warn;
+}
+
+__attribute__((format(printf, 2, 0))) static void write_line(const char *prefix, const char *format,
+                                                             va_list arguments)
+{
+    int saved_errno = errno;
+    char line[768];
+    size_t length = (size_t)snprintf(line, sizeof(line), "%s ", prefix);
+
+    vsnprintf(line + length, sizeof(line) - length, format, arguments);
+    /* A variable's value must not start a line of its own or steer the terminal. */
+    for (; line[length]; length++)
+        if ((unsigned char)line[length] < ' ')
+            line[length] = '?';
+    line[length++] = '\n';
+    while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
+        continue;
+    errno = saved_errno;
+}
+
+void log_info(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_line("[cail]", format, arguments);
+    va_end(arguments);
+}
+
+void log_error(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    write_line("[cail ERROR]", format, arguments);
+    va_end(arguments);
+}
+
+void log_warning(enum warning kind, bool speaks, const char *format, ...)
+{
+    if (warned[kind] || atomic_exchange(&warned[kind], true) || !speaks || silenced)
+        return;
+
+    va_list arguments;
+    va_start(arguments, format);
+    write_line("[cail WARN]", format, arguments);
+    va_end(arguments);
+}
+
+bool log_has_warned(enum warning kind)
+{
+    return warned[kind];
+}

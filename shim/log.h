@@ -1,0 +1,40 @@
+/* Lines on standard error. Each is one write, and leaves errno alone. */
+#ifndef SHIM_LOG_H
+#define SHIM_LOG_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+enum warning {
+    WARNING_OUTAGE, /* no daemon, a refusal or a stopped group */
+    WARNING_SETTINGS,
+    WARNING_TYPE,
+    WARNING_OP,
+    WARNING_NOT_BUILT,
+    WARNING_COUNT
+};
+
+extern atomic_bool log_debug_enabled;
+
+static inline bool log_debugging(void)
+{
+    return atomic_load_explicit(&log_debug_enabled, memory_order_relaxed);
+}
+
+void log_configure(bool debug, bool warn);
+
+void log_info(const char *format, ...) PRINTF(1);
+void log_error(const char *format, ...) PRINTF(1);
+
+#define log_debug(...) (log_debugging() ? log_info(__VA_ARGS__) : (void)0)
+
+/*
+ * All ranks that meet a problem call this, and one of them @speaks. None of them warns of the
+ * same @kind again, so that a job gets one line.
+ */
+void log_warning(enum warning kind, bool speaks, const char *format, ...) PRINTF(3);
+bool log_has_warned(enum warning kind);
+
+#endif

@@ -1,0 +1,82 @@
+#include "shim/native.h"
+
+#include <stdlib.h>
+
+#include "shim/comm.h"
+#include "shim/family.h"
+
+/* Only the entry points of MPI 4 can bring a count that does not fit an int. */
+#if MPI_VERSION >= 4
+#define NATIVE(name) PMPI_##name##_c
+typedef MPI_Count native_count;
+#else
+#define NATIVE(name) PMPI_##name
+typedef int native_count;
+#endif
+
+int native_issue(const struct call *call, const void *send, void *recv, MPI_Comm handle,
+                 MPI_Request *ret_request)
+{
+    native_count send_count = (native_count)call->send.count;
+    native_count count = (native_count)call->recv.count;
+    MPI_Datatype type = call->recv.type;
+
+    if (call->collective == CAIL_ALLREDUCE)
+        return ret_request
+                   ? NATIVE(Iallreduce)(send, recv, count, type, call->op, handle, ret_request)
+                   : NATIVE(Allreduce)(send, recv, count, type, call->op, handle);
+    return ret_request
+               ? NATIVE(Ialltoall)(send, send_count, call->send.type, recv, count, type, handle,
+                                   ret_request)
+               : NATIVE(Alltoall)(send, send_count, call->send.type, recv, count, type, handle);
+}
+
+int native_broadcast(void *address, MPI_Count count, MPI_Datatype type, int root, MPI_Comm handle,
+                     MPI_Request *ret_request)
+{
+    return ret_request
+               ? NATIVE(Ibcast)(address, (native_count)count, type, root, handle, ret_request)
+               : NATIVE(Bcast)(address, (native_count)count, type, root, handle);
+}
+
+/* Even a CUDA-aware Open MPI runs its non-blocking collectives on the processor. */
+bool native_needs_staging(const struct call *call, bool blocking)
+{
+    if (!buffer_is_on_device(&call->recv) && (call->in_place || !buffer_is_on_device(&call->send)))
+        return false;
+    return !blocking || !family_takes_device_memory();
+}
+
+int native_stage(const struct call *call, struct staging *ret_staging)
+{
+    ret_staging->send = (struct mirror){ .address = MPI_IN_PLACE };
+    int r = buffer_mirror(&call->recv, call->in_place, &ret_staging->recv);
+    if (r == MPI_SUCCESS && !call->in_place)
+        r = buffer_mirror(&call->send, true, &ret_staging->send);
+    return r;
+}
+
+int native_unstage(const struct call *call, struct staging *staging, int result)
+{
+    if (result == MPI_SUCCESS && staging->recv.allocation)
+        result = buffer_store(&call->recv, staging->recv.address);
+    free(staging->send.allocation);
+    free(staging->recv.allocation);
+    return result;
+}
+
+int native_run(const struct call *call)
+{
+    struct staging staging;
+
+    if (!native_needs_staging(call, true))
+        return native_issue(call, call->send.address, call->recv.address, call->handle, NULL);
+
+    int r = native_stage(call, &staging);
+    if (r == MPI_SUCCESS) {
+        r = native_issue(call, staging.send.address, staging.recv.address, call->handle, NULL);
+        if (r != MPI_SUCCESS) /* MPI has called the handler. */
+            return native_unstage(call, &staging, r);
+    }
+    return comm_raise(call->handle, native_unstage(call, &staging, r));
+}

@@ -1,0 +1,28 @@
+/* Calls that the MPI library runs, with device buffers staged where it cannot take them. */
+#ifndef SHIM_NATIVE_H
+#define SHIM_NATIVE_H
+
+#include "shim/call.h"
+
+struct staging {
+    struct mirror send, recv;
+};
+
+/* PMPI's form of @call on other addresses. It is non-blocking if it has a @ret_request. */
+int native_issue(const struct call *call, const void *send, void *recv, MPI_Comm handle,
+                 MPI_Request *ret_request);
+int native_broadcast(void *address, MPI_Count count, MPI_Datatype type, int root, MPI_Comm handle,
+                     MPI_Request *ret_request);
+
+bool native_needs_staging(const struct call *call, bool blocking);
+
+/* Find host addresses for @call. Even a failure is followed by native_unstage(). */
+int native_stage(const struct call *call, struct staging *ret_staging);
+
+/* Deliver the result if @result is MPI_SUCCESS, and free the staging. Returns the first error. */
+int native_unstage(const struct call *call, struct staging *staging, int result);
+
+/* All of that for a blocking call on its own communicator, whose handler gets the errors. */
+int native_run(const struct call *call);
+
+#endif

@@ -1,0 +1,28 @@
+/* A call in the terms of cail.h: plain memory, which is the program's own where possible. */
+#ifndef SHIM_OFFLOAD_H
+#define SHIM_OFFLOAD_H
+
+#include "shim/call.h"
+#include "shim/comm.h"
+
+struct offload {
+    const void *send;
+    void *recv;
+    void *copy; /* or NULL; stands in for one of the program's buffers, or both */
+    bool copy_is_shared;
+    double started; /* for the report */
+};
+
+/*
+ * Prepare @call and hand it to the group; it is non-blocking if it has a @ret_request. Returns
+ * the library's result. A local shortage stops the group, which fails the call on all ranks.
+ */
+int offload_submit(struct offload *offload, struct comm *comm, const struct call *call,
+                   struct cail_request **ret_request);
+
+/* Move the result into the program's buffer. Returns an MPI error code. */
+int offload_deliver(const struct offload *offload, const struct call *call);
+
+void offload_release(struct offload *offload);
+
+#endif

@@ -1,0 +1,14 @@
+/* The summary of `cailrun --report`. Nothing is counted unless it is enabled. */
+#ifndef SHIM_REPORT_H
+#define SHIM_REPORT_H
+
+#include "shim/call.h"
+
+/* Called by all ranks in MPI_Init, or by none. Rank 0 prints in MPI_Finalize. */
+void report_enable(void);
+
+double report_clock(void);
+void report_offloaded(const struct call *call, double started);
+void report_native(enum cail_collective collective, enum cail_bypass reason);
+
+#endif

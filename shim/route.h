@@ -1,0 +1,25 @@
+/* Daemon or native MPI: decided only from what is equal on all ranks. */
+#ifndef SHIM_ROUTE_H
+#define SHIM_ROUTE_H
+
+#include "shim/call.h"
+#include "shim/comm.h"
+
+/* In place of a reason to go native. */
+#define ROUTE_OFFLOAD CAIL_BYPASS_COUNT
+
+/* Measure @call, and judge it by its arguments alone. */
+enum cail_bypass route_inspect(const struct comm *comm, struct call *call);
+
+/* Judge a call that has passed route_inspect() by what the ranks have agreed. */
+enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool blocking);
+
+/* Why the library declined @call with -EOPNOTSUPP. */
+enum cail_bypass route_declined(const struct comm *comm, const struct call *call);
+
+/* Log the algorithm of an offloaded call; count and log one that goes native. */
+void route_note_offload(const struct comm *comm, const struct call *call);
+void route_note_native(struct comm *comm, const struct call *call, enum cail_bypass reason,
+                       bool blocking);
+
+#endif

@@ -1,0 +1,107 @@
+#include "shim/runtime.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "shim/agreement.h"
+#include "shim/connection.h"
+#include "shim/family.h"
+#include "shim/log.h"
+#include "shim/report.h"
+#include "shim/settings.h"
+#include "shim/types.h"
+
+atomic_bool runtime_started;
+MPI_Comm runtime_self;
+
+static void start(void)
+{
+    types_init();
+    comm_init();
+    comm_duplicate(MPI_COMM_SELF, &runtime_self);
+    atomic_store_explicit(&runtime_started, true, memory_order_release);
+}
+
+bool runtime_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int initialized, finalized;
+
+    if (!family_matches(false))
+        return false;
+    PMPI_Initialized(&initialized);
+    PMPI_Finalized(&finalized);
+    if (!initialized || finalized)
+        return false;
+    pthread_once(&once, start);
+    return true;
+}
+
+static void take_settings(void)
+{
+    struct connection *connection = NULL;
+    struct reachability reachability;
+    struct settings settings;
+
+    settings_fix();
+    connection_renew(&connection, &reachability);
+    connection_release(connection);
+    settings_get(&reachability.site, &settings);
+
+    const struct cail_tuning *tuning = &settings.tuning;
+    enum cail_algorithm forced = (enum cail_algorithm)tuning->allreduce_algorithm;
+    if (forced != CAIL_AUTO && !cail_algorithm_built(forced)) {
+        log_error("CAIL_ALGO=%s forced but disabled at compile time, aborting",
+                  cail_algorithm_name(forced));
+        PMPI_Abort(MPI_COMM_WORLD, 1);
+    }
+    log_debug("initialized: min_msg_size=%" PRIu64 " msg_small_threshold=%" PRIu64
+              " nprocs_threshold=%" PRIu64 " force_algo=%d debug=1 warn=%d",
+              tuning->allreduce_min, tuning->small_threshold, tuning->nprocs_threshold,
+              forced == CAIL_AUTO ? -1 : (int)forced - CAIL_RECURSIVE_DOUBLING, settings.warn);
+}
+
+void runtime_note_call(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, take_settings);
+}
+
+int runtime_initialized(int result)
+{
+    if (result != MPI_SUCCESS || !runtime_serves())
+        return result;
+
+    const struct comm *world = agreement_adopt(MPI_COMM_WORLD);
+    if (world && world->report)
+        report_enable();
+    return result;
+}
+
+/* Not before: the delete callbacks that MPI_Finalize runs may call collectives. */
+int runtime_finalized(int result)
+{
+    if (result == MPI_SUCCESS && atomic_exchange(&runtime_started, false)) {
+        comm_release_all();
+        connection_close();
+    }
+    return result;
+}
+
+int runtime_error(const char *message)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int code;
+    char text[MPI_MAX_ERROR_STRING];
+
+    log_error("%s", message);
+    snprintf(text, sizeof(text), "CAIL: %s", message);
+    pthread_mutex_lock(&lock);
+    if (code == MPI_SUCCESS && PMPI_Add_error_code(MPI_ERR_OTHER, &code) != MPI_SUCCESS)
+        code = MPI_ERR_OTHER;
+    if (code != MPI_ERR_OTHER)
+        PMPI_Add_error_string(code, text);
+    pthread_mutex_unlock(&lock);
+    return code;
+}

@@ -1,0 +1,35 @@
+/* The shim's life in a process. Nothing happens before the program's first MPI call. */
+#ifndef SHIM_RUNTIME_H
+#define SHIM_RUNTIME_H
+
+#include <mpi.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define EXPORT __attribute__((visibility("default")))
+
+extern atomic_bool runtime_started;
+
+/* A private communicator of this process alone, whose errors are returned. */
+extern MPI_Comm runtime_self;
+
+bool runtime_start(void);
+
+/* False outside MPI_Init and MPI_Finalize, and in a program of the other MPI family. */
+static inline bool runtime_serves(void)
+{
+    /* Acquire, with the store in start(): who sees the flag sees the tables. */
+    return atomic_load_explicit(&runtime_started, memory_order_acquire) || runtime_start();
+}
+
+/* At each collective call. The first fixes the settings, and aborts if they cannot be obeyed. */
+void runtime_note_call(void);
+
+/* Pass on the @result of PMPI_Init*() or PMPI_Finalize(), having done the shim's part. */
+int runtime_initialized(int result);
+int runtime_finalized(int result);
+
+/* Print @message, and return an error code of class MPI_ERR_OTHER whose string it is. */
+int runtime_error(const char *message);
+
+#endif

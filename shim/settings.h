@@ -1,0 +1,34 @@
+/*
+ * The job's CAIL_* variables. They are fixed at the first collective call, because a program may
+ * set them after MPI_Init. Until then they are read on demand, and are provisional.
+ */
+#ifndef SHIM_SETTINGS_H
+#define SHIM_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "cail.h"
+
+#define SETTING_COUNT 10
+
+struct settings {
+    struct cail_tuning tuning; /* no value is above INT64_MAX */
+    bool warn;
+    bool nonblocking;
+    bool report;
+    bool provisional;
+};
+
+/* Read the variables for the last time, and report bad values. */
+void settings_fix(void);
+
+/* The variables laid over @site. */
+void settings_get(const struct cail_tuning *site, struct settings *ret_settings);
+
+/* The fields of a tuning, numbered below SETTING_COUNT. */
+uint64_t *setting_field(struct cail_tuning *tuning, size_t index);
+const char *setting_variable(size_t index);
+
+#endif

@@ -1,0 +1,171 @@
+#include "shim/types.h"
+
+#include <stdint.h>
+
+#define OP(op) (1U << CAIL_##op)
+#define COMPLEX_OPS (OP(SUM) | OP(PROD))
+#define REAL_OPS (COMPLEX_OPS | OP(MIN) | OP(MAX))
+#define LOGICAL_OPS (OP(LAND) | OP(LOR) | OP(LXOR))
+#define NUMBER_OPS (REAL_OPS | OP(BAND) | OP(BOR) | OP(BXOR))
+#define C_INTEGER_OPS (NUMBER_OPS | LOGICAL_OPS)
+#define PAIR_OPS (OP(MINLOC) | OP(MAXLOC))
+
+#define SLOT_BITS 8
+#define SLOTS (1U << SLOT_BITS)
+
+/* The sizes of C's long and of Fortran's kinds vary, so a type is a format and a size. */
+enum format {
+    SIGNED,
+    UNSIGNED,
+    REAL,
+    COMPLEX,
+    BOOLEAN,
+    INTEGER_AND_INDEX,
+    REAL_AND_INDEX,
+    TWO_REALS
+};
+
+static const struct {
+    enum format format;
+    int size;
+    enum cail_type type;
+} formats[] = {
+    { SIGNED, 1, CAIL_INT8 },
+    { SIGNED, 2, CAIL_INT16 },
+    { SIGNED, 4, CAIL_INT32 },
+    { SIGNED, 8, CAIL_INT64 },
+    { UNSIGNED, 1, CAIL_UINT8 },
+    { UNSIGNED, 2, CAIL_UINT16 },
+    { UNSIGNED, 4, CAIL_UINT32 },
+    { UNSIGNED, 8, CAIL_UINT64 },
+    { REAL, 4, CAIL_FLOAT },
+    { REAL, 8, CAIL_DOUBLE },
+    { COMPLEX, 8, CAIL_COMPLEX_FLOAT },
+    { COMPLEX, 16, CAIL_COMPLEX_DOUBLE },
+    { BOOLEAN, 1, CAIL_BOOL },
+    { INTEGER_AND_INDEX, 6, CAIL_INT16_INT32 },
+    { INTEGER_AND_INDEX, 8, CAIL_INT32_INT32 },
+    { INTEGER_AND_INDEX, 12, CAIL_INT64_INT32 },
+    { REAL_AND_INDEX, 8, CAIL_FLOAT_INT32 },
+    { REAL_AND_INDEX, 12, CAIL_DOUBLE_INT32 },
+    { TWO_REALS, 8, CAIL_FLOAT_FLOAT },
+    { TWO_REALS, 16, CAIL_DOUBLE_DOUBLE },
+};
+
+static const struct predefined {
+    MPI_Datatype handle;
+    enum format format;
+    unsigned ops;
+} predefined[] = {
+    { MPI_DOUBLE, REAL, REAL_OPS },
+    { MPI_FLOAT, REAL, REAL_OPS },
+    { MPI_INT, SIGNED, C_INTEGER_OPS },
+    { MPI_CHAR, SIGNED, C_INTEGER_OPS },
+    { MPI_SIGNED_CHAR, SIGNED, C_INTEGER_OPS },
+    { MPI_SHORT, SIGNED, C_INTEGER_OPS },
+    { MPI_LONG, SIGNED, C_INTEGER_OPS },
+    { MPI_LONG_LONG, SIGNED, C_INTEGER_OPS },
+    { MPI_INT8_T, SIGNED, C_INTEGER_OPS },
+    { MPI_INT16_T, SIGNED, C_INTEGER_OPS },
+    { MPI_INT32_T, SIGNED, C_INTEGER_OPS },
+    { MPI_INT64_T, SIGNED, C_INTEGER_OPS },
+    { MPI_UNSIGNED_CHAR, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UNSIGNED_SHORT, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UNSIGNED, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UNSIGNED_LONG, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UNSIGNED_LONG_LONG, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UINT8_T, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UINT16_T, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UINT32_T, UNSIGNED, C_INTEGER_OPS },
+    { MPI_UINT64_T, UNSIGNED, C_INTEGER_OPS },
+    { MPI_BYTE, UNSIGNED, NUMBER_OPS },
+    { MPI_AINT, SIGNED, NUMBER_OPS },
+    { MPI_OFFSET, SIGNED, NUMBER_OPS },
+    { MPI_COUNT, SIGNED, NUMBER_OPS },
+    { MPI_C_FLOAT_COMPLEX, COMPLEX, COMPLEX_OPS },
+    { MPI_C_DOUBLE_COMPLEX, COMPLEX, COMPLEX_OPS },
+    { MPI_CXX_FLOAT_COMPLEX, COMPLEX, COMPLEX_OPS },
+    { MPI_CXX_DOUBLE_COMPLEX, COMPLEX, COMPLEX_OPS },
+    { MPI_C_BOOL, BOOLEAN, LOGICAL_OPS },
+    { MPI_CXX_BOOL, BOOLEAN, LOGICAL_OPS },
+    { MPI_SHORT_INT, INTEGER_AND_INDEX, PAIR_OPS },
+    { MPI_2INT, INTEGER_AND_INDEX, PAIR_OPS },
+    { MPI_LONG_INT, INTEGER_AND_INDEX, PAIR_OPS },
+    { MPI_FLOAT_INT, REAL_AND_INDEX, PAIR_OPS },
+    { MPI_DOUBLE_INT, REAL_AND_INDEX, PAIR_OPS },
+
+    { MPI_INTEGER, SIGNED, NUMBER_OPS },
+    { MPI_REAL, REAL, REAL_OPS },
+    { MPI_DOUBLE_PRECISION, REAL, REAL_OPS },
+    { MPI_COMPLEX, COMPLEX, COMPLEX_OPS },
+    { MPI_DOUBLE_COMPLEX, COMPLEX, COMPLEX_OPS },
+    { MPI_2INTEGER, INTEGER_AND_INDEX, PAIR_OPS },
+    { MPI_2REAL, TWO_REALS, PAIR_OPS },
+    { MPI_2DOUBLE_PRECISION, TWO_REALS, PAIR_OPS },
+#ifdef MPI_INTEGER8 /* An MPI that was built without Fortran lacks the sized types. */
+    { MPI_INTEGER1, SIGNED, NUMBER_OPS },
+    { MPI_INTEGER2, SIGNED, NUMBER_OPS },
+    { MPI_INTEGER4, SIGNED, NUMBER_OPS },
+    { MPI_INTEGER8, SIGNED, NUMBER_OPS },
+    { MPI_REAL4, REAL, REAL_OPS },
+    { MPI_REAL8, REAL, REAL_OPS },
+    { MPI_COMPLEX8, COMPLEX, COMPLEX_OPS },
+    { MPI_COMPLEX16, COMPLEX, COMPLEX_OPS },
+#endif
+#ifdef FORTRAN_TRUE_IS_ONE
+    { MPI_LOGICAL, SIGNED, LOGICAL_OPS },
+#endif
+};
+
+static const MPI_Op ops[CAIL_OP_COUNT] = {
+    [CAIL_SUM] = MPI_SUM,   [CAIL_PROD] = MPI_PROD,     [CAIL_MIN] = MPI_MIN,
+    [CAIL_MAX] = MPI_MAX,   [CAIL_LAND] = MPI_LAND,     [CAIL_LOR] = MPI_LOR,
+    [CAIL_LXOR] = MPI_LXOR, [CAIL_BAND] = MPI_BAND,     [CAIL_BOR] = MPI_BOR,
+    [CAIL_BXOR] = MPI_BXOR, [CAIL_MINLOC] = MPI_MINLOC, [CAIL_MAXLOC] = MPI_MAXLOC,
+};
+
+/* Open addressing; a slot without ops is empty. */
+static struct known_type table[SLOTS];
+
+static struct known_type *slot_for(MPI_Datatype handle)
+{
+    size_t slot = (uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SLOT_BITS);
+    while (table[slot].ops && table[slot].handle != handle)
+        slot = (slot + 1) % SLOTS;
+    return &table[slot];
+}
+
+static void learn(const struct predefined *type)
+{
+    int size;
+    MPI_Aint lower_bound, extent;
+
+    if (type->handle == MPI_DATATYPE_NULL)
+        return;
+    PMPI_Type_size(type->handle, &size);
+    PMPI_Type_get_extent(type->handle, &lower_bound, &extent);
+    for (size_t i = 0; i < sizeof(formats) / sizeof(*formats); i++)
+        if (formats[i].format == type->format && formats[i].size == size)
+            *slot_for(type->handle) = (struct known_type){ type->handle, formats[i].type, type->ops,
+                                                           (size_t)size, (size_t)extent };
+}
+
+void types_init(void)
+{
+    for (size_t i = 0; i < sizeof(predefined) / sizeof(*predefined); i++)
+        learn(&predefined[i]);
+}
+
+const struct known_type *type_find(MPI_Datatype handle)
+{
+    const struct known_type *type = slot_for(handle);
+    return type->ops ? type : NULL;
+}
+
+enum cail_op op_find(MPI_Op handle)
+{
+    enum cail_op op = 0;
+    while (op < CAIL_OP_COUNT && ops[op] != handle)
+        op++;
+    return op;
+}
