@@ -1,4 +1,5 @@
 /* The life of one connection: handshake, heartbeats, failure. */
+#include <endian.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -105,10 +106,11 @@ int link_dial(struct peer *peer, const union address *address, uint64_t patience
     if (!link)
         return error_set(err, -ENOMEM, "this caild is out of memory");
 
-    uint8_t knock[MAC_BYTES];
-    key_sign(network->self.key, KEY_KNOCK, &peer->card.node, sizeof(peer->card.node), knock);
+    struct knock knock = { .node = network->self.card.node, .serial = htole64(++network->serial) };
+    uint64_t covered[] = { knock.node, knock.serial, peer->card.node };
+    key_sign(network->self.key, KEY_KNOCK, covered, sizeof(covered), knock.mac);
     struct channel *channel;
-    int r = transport->ops->dial(transport, address, knock, &channel, err);
+    int r = transport->ops->dial(transport, address, &knock, &channel, err);
     if (r < 0) {
         free(link);
         return r;
@@ -116,7 +118,7 @@ int link_dial(struct peer *peer, const union address *address, uint64_t patience
 
     link_init(link, channel, address, LINK_DIALLING);
     handshake_start(&link->handshake, &peer->card);
-    link->handshake.serial = ++network->serial;
+    link->handshake.serial = network->serial;
     link->peer = peer;
     peer->link = link;
     /* Outside a poll the time is unknown, so the next one sets the deadline. */
@@ -149,10 +151,31 @@ static void make_room(struct network *network, enum link_stage stage)
         shed_oldest(network, stage);
 }
 
-int channel_accepted(struct channel *channel, const union address *from, bool knocked)
+/* One recorded knock or HELLO must not be able to hold many connections open. */
+static bool is_calling(const struct network *network, uint64_t node, uint64_t serial,
+                       const struct link *except)
+{
+    const struct link *link;
+
+    TAILQ_FOREACH(link, &network->links[LINK_CALLER], entry)
+        if (link != except && link->handshake.remote.node == node &&
+            link->handshake.remote_serial == serial)
+            return true;
+    return false;
+}
+
+bool network_knock_valid(struct network *network, const struct knock *knock)
+{
+    uint64_t covered[] = { knock->node, knock->serial, network->self.card.node };
+
+    return key_verify(network->self.key, KEY_KNOCK, covered, sizeof(covered), knock->mac) &&
+           !is_calling(network, knock->node, le64toh(knock->serial), NULL);
+}
+
+int channel_accepted(struct channel *channel, const union address *from, const struct knock *knock)
 {
     struct network *network = channel->transport->network;
-    enum link_stage stage = knocked ? LINK_CALLER : LINK_STRANGER;
+    enum link_stage stage = knock ? LINK_CALLER : LINK_STRANGER;
     struct link *link = calloc(1, sizeof(*link));
     if (!link)
         return -ENOMEM;
@@ -160,27 +183,20 @@ int channel_accepted(struct channel *channel, const union address *from, bool kn
     make_room(network, stage);
     link_init(link, channel, from, stage);
     handshake_start(&link->handshake, NULL);
+    if (knock) {
+        link->handshake.remote.node = knock->node;
+        link->handshake.remote_serial = le64toh(knock->serial);
+    }
     link->patience = network->timeout;
     link->deadline = network->now + link->patience;
     wake_by(network, link->deadline);
     return 0;
 }
 
-/* One recorded HELLO must not be able to hold many connections open. */
-static bool is_repeated_hello(const struct link *link)
-{
-    const struct link *other;
-
-    TAILQ_FOREACH(other, &link->network->links[LINK_CALLER], entry)
-        if (other != link && other->handshake.remote.node == link->handshake.remote.node &&
-            other->handshake.remote_serial == link->handshake.remote_serial)
-            return true;
-    return false;
-}
-
 static void answer_hello(struct link *link)
 {
-    if (is_repeated_hello(link)) {
+    if (is_calling(link->network, link->handshake.remote.node, link->handshake.remote_serial,
+                   link)) {
         channel_fail(link->channel, "it replayed a handshake");
         return;
     }

@@ -47,12 +47,6 @@ void network_reject(struct network *network, const union address *from, const ch
     log_warning("rejected a connection from %s: %s", address, reason);
 }
 
-bool network_knock_valid(struct network *network, const uint8_t knock[MAC_BYTES])
-{
-    const uint64_t *node = &network->self.card.node;
-    return key_verify(network->self.key, KEY_KNOCK, node, sizeof(*node), knock);
-}
-
 int network_watch(struct network *network, int operation, int fd, uint32_t events,
                   struct watch *watch)
 {

@@ -25,8 +25,9 @@ struct call {
     uint16_t version;
     uint8_t bytes;
     uint8_t verdict;
-    uint8_t knock[MAC_BYTES];
+    struct knock knock;
 };
+_Static_assert(sizeof(struct call) <= 56, "InfiniBand carries no more private data");
 
 /* What is needed of an event, which must be acknowledged before its id can be destroyed. */
 struct cm_event {
@@ -55,7 +56,7 @@ static void answer(struct qp_channel *qp, const union address *from)
     struct rdma_conn_param parameters = { .rnr_retry_count = RETRIES };
     struct error err = { "out of memory for an RDMA connection" };
 
-    if (qp_channel_prepare(qp, &err) < 0 || channel_accepted(&qp->channel, from, true) < 0) {
+    if (qp_channel_prepare(qp, &err) < 0 || channel_accepted(&qp->channel, from, &qp->knock) < 0) {
         network_complain(qp->channel.transport->network, err.text);
         turn_away(qp->id, VERDICT_NO_RESOURCES);
         qp_channel_close(&qp->channel);
@@ -71,15 +72,17 @@ static void on_request(struct adapter *adapter, const struct cm_event *event)
     union address from;
     memcpy(&from, &event->id->route.addr.dst_storage, sizeof(from));
 
-    bool knocked = network_knock_valid(network, event->call.knock);
+    bool knocked = network_knock_valid(network, &event->call.knock);
     struct qp_channel *qp = knocked ? qp_channel_new(adapter) : NULL;
     if (!knocked)
-        network_reject(network, &from, "its RDMA request was not signed for this caild");
+        network_reject(network, &from,
+                       "its RDMA request was replayed, or not signed for this caild");
     if (!qp) {
         turn_away(event->id, knocked ? VERDICT_NO_RESOURCES : VERDICT_BAD_KNOCK);
         rdma_destroy_id(event->id);
         return;
     }
+    qp->knock = event->call.knock;
     qp->id = event->id;
     qp->id->context = qp;
     answer(qp, &from);
@@ -94,7 +97,7 @@ static void request_connection(struct qp_channel *qp)
                                           .rnr_retry_count = RETRIES };
     struct error err;
 
-    memcpy(call.knock, qp->knock, MAC_BYTES);
+    call.knock = qp->knock;
     qp->dialled = true;
     if (qp_channel_prepare(qp, &err) < 0)
         channel_fail(&qp->channel, "%s", err.text);
@@ -237,15 +240,14 @@ static int rdma_open(struct network *network, const union address *address,
 }
 
 static int rdma_dial(struct transport *transport, const union address *address,
-                     const uint8_t knock[MAC_BYTES], struct channel **ret_channel,
-                     struct error *err)
+                     const struct knock *knock, struct channel **ret_channel, struct error *err)
 {
     struct adapter *adapter = (struct adapter *)transport;
     union address target = *address;
     struct qp_channel *qp = qp_channel_new(adapter);
     if (!qp)
         return error_set(err, -ENOMEM, "this caild is out of memory");
-    memcpy(qp->knock, knock, MAC_BYTES);
+    qp->knock = *knock;
 
     /* Without the source address, rdma_cm may choose another device than the listener's. */
     if (rdma_create_id(adapter->cm_events, &qp->id, qp, RDMA_PS_TCP) < 0 ||

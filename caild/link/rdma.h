@@ -51,7 +51,7 @@ struct qp_channel {
     struct channel channel;
     struct rdma_cm_id *id;
     bool dialled;
-    uint8_t knock[MAC_BYTES];
+    struct knock knock;
 
     struct shared_cq *cq;
     unsigned seat;

@@ -56,10 +56,9 @@ void adapter_forget(struct region *region)
     region->registration = NULL;
 }
 
-static unsigned first_free_seat(const struct shared_cq *cq)
+static uint64_t free_seats(const struct adapter *adapter, const struct shared_cq *cq)
 {
-    uint64_t open = ~(cq->taken | cq->vacated);
-    return open ? (unsigned)__builtin_ctzll(open) : SEATS_MAX;
+    return (UINT64_MAX >> (SEATS_MAX - adapter->seats_per_cq)) & ~(cq->taken | cq->vacated);
 }
 
 static struct shared_cq *add_cq(struct adapter *adapter)
@@ -82,7 +81,7 @@ int adapter_take_seat(struct adapter *adapter, struct qp_channel *qp, struct err
     struct shared_cq *cq;
 
     SLIST_FOREACH(cq, &adapter->cqs, entry)
-        if (first_free_seat(cq) < adapter->seats_per_cq)
+        if (free_seats(adapter, cq))
             break;
     if (!cq)
         cq = add_cq(adapter);
@@ -90,7 +89,7 @@ int adapter_take_seat(struct adapter *adapter, struct qp_channel *qp, struct err
         return adapter_explain(adapter, "create a completion queue", errno, err);
 
     qp->cq = cq;
-    qp->seat = first_free_seat(cq);
+    qp->seat = (unsigned)__builtin_ctzll(free_seats(adapter, cq));
     cq->seats[qp->seat] = qp;
     cq->taken |= UINT64_C(1) << qp->seat;
     return 0;

@@ -36,7 +36,7 @@ static void adopt(struct tcp_listener *listener, int fd, const union address *fr
     if (tcp_channel_new(&listener->transport, fd, false, &tcp) < 0)
         return;
     LIST_INSERT_HEAD(&listener->channels, tcp, entry);
-    if (channel_accepted(&tcp->channel, from, false) < 0)
+    if (channel_accepted(&tcp->channel, from, NULL) < 0)
         tcp_close(&tcp->channel);
     else
         tcp_channel_receive(tcp); /* A daemon's HELLO lifts it out of the strangers at once. */
@@ -88,13 +88,15 @@ static int bind_and_listen(struct tcp_listener *listener, union address address)
     socklen_t bytes = address_bytes(&address);
 
     listener->fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    /* With TCP_DEFER_ACCEPT, a connection reaches us with its first bytes or after a second. */
+
     if (listener->fd < 0 ||
         setsockopt(listener->fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
-        setsockopt(listener->fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &on, sizeof(on)) < 0 ||
+
         bind(listener->fd, &address.any, bytes) < 0 || listen(listener->fd, SOMAXCONN) < 0 ||
         getsockname(listener->fd, &address.any, &bytes) < 0)
         return -errno;
+    /* If this works, a connection reaches us with its first bytes, or else after a second. */
+    setsockopt(listener->fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &on, sizeof(on));
     listener->transport.port = address_port(&address);
     return network_watch(listener->transport.network, EPOLL_CTL_ADD, listener->fd, EPOLLIN,
                          &listener->watch);
@@ -176,7 +178,7 @@ static int start_connecting(const union address *address)
 }
 
 static int tcp_dial(struct transport *transport, const union address *address,
-                    const uint8_t knock[MAC_BYTES], struct channel **ret_channel, struct error *err)
+                    const struct knock *knock, struct channel **ret_channel, struct error *err)
 {
     struct tcp_channel *tcp;
     int r = start_connecting(address);

@@ -32,6 +32,12 @@ struct frame {
     size_t head_bytes, payload_bytes;
 };
 
+/* A dial's node id and serial, signed for the daemon that it is meant for. Little-endian. */
+struct knock {
+    uint64_t node, serial;
+    uint8_t mac[MAC_BYTES];
+};
+
 /* One peer_write(). */
 struct transfer {
     STAILQ_ENTRY(transfer) entry;
@@ -75,7 +81,7 @@ struct transport_ops {
 
     /* channel_connected() or channel_fail() follows. @knock is for network_knock_valid(). */
     int (*dial)(struct transport *transport, const union address *address,
-                const uint8_t knock[MAC_BYTES], struct channel **ret_channel, struct error *err);
+                const struct knock *knock, struct channel **ret_channel, struct error *err);
     /* Frees @channel and finishes its transfers. Never called from inside the transport. */
     void (*close)(struct channel *channel);
     void (*send)(struct channel *channel, const struct frame *frame);
@@ -108,7 +114,7 @@ int network_watch(struct network *network, int operation, int fd, uint32_t event
                   struct watch *watch);
 
 /* Lets a transport whose channels are costly turn away callers that never had the key. */
-bool network_knock_valid(struct network *network, const uint8_t knock[MAC_BYTES]);
+bool network_knock_valid(struct network *network, const struct knock *knock);
 /* Count and log, at a limited rate, a caller that was turned away. */
 void network_reject(struct network *network, const union address *from, const char *reason);
 /* Out of descriptors: drop a connection that has proved nothing. False if there is none. */
@@ -118,8 +124,8 @@ void network_complain(struct network *network, const char *text);
 
 /* The calls below, but for channel_fail() and channel_finish(), are for use inside a poll. */
 
-/* Hand over an incoming @channel. If this fails, the channel is still the transport's. */
-int channel_accepted(struct channel *channel, const union address *from, bool knocked);
+/* Hand over an incoming @channel, with a valid @knock or NULL. On failure it stays the caller's. */
+int channel_accepted(struct channel *channel, const union address *from, const struct knock *knock);
 void channel_connected(struct channel *channel);
 /* A sign of life that is no frame; @moved if it was a part of a message or of a write. */
 void channel_heard(struct channel *channel, bool moved);

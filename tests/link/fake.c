@@ -108,7 +108,7 @@ static void free_listener(struct transport *transport)
 }
 
 static int dial(struct transport *transport, const union address *address,
-                const uint8_t knock[MAC_BYTES], struct channel **ret_channel, struct error *err)
+                const struct knock *knock, struct channel **ret_channel, struct error *err)
 {
     struct listener *listener;
 
@@ -193,7 +193,7 @@ static void advance(struct end *end)
 {
     if (end->stage == END_UNACCEPTED) {
         end->stage = END_OPEN;
-        if (channel_accepted(&end->channel, &end->address, false) < 0)
+        if (channel_accepted(&end->channel, &end->address, NULL) < 0)
             abort();
     } else if (end->stage == END_DIALLING) {
         end->stage = END_OPEN;

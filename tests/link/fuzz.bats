@@ -2,7 +2,7 @@
 # A short seeded run of fuzz-wire.c. FUZZ_SECONDS=600 makes it a long one.
 load ../helpers
 
-BATS_TEST_TIMEOUT=$((120 + ${FUZZ_SECONDS:-0}))
+export BATS_TEST_TIMEOUT=$((120 + ${FUZZ_SECONDS:-0}))
 
 # header KIND BYTES, both below 256
 header() { printf '%b' "\\0$(printf %o "$1")\0\0\0\0\0\0\0\\0$(printf %o "$2")\0\0\0\0\0\0\0"; }

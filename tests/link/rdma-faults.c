@@ -113,6 +113,46 @@ static void writes_are_split_and_need_no_immediate(void **state)
     }
 }
 
+static int dial_with_first_knock(struct transport *transport, const union address *address,
+                                 const struct knock *knock, struct channel **ret_channel,
+                                 struct error *err)
+{
+    static struct knock recorded;
+
+    if (!recorded.node)
+        recorded = *knock;
+    return rdma_transport.dial(transport, address, &recorded, ret_channel, err);
+}
+
+static int open_replayer(struct network *network, const union address *address,
+                         struct transport **ret_transport, struct error *err)
+{
+    static struct transport_ops ops;
+    int r = rdma_transport.open(network, address, ret_transport, err);
+
+    ops = rdma_transport;
+    ops.dial = dial_with_first_knock;
+    if (r == 0)
+        (*ret_transport)->ops = &ops;
+    return r;
+}
+
+static void a_replayed_request_gets_no_second_queue_pair(void **state)
+{
+    (void)state;
+    static const struct transport_ops replayer = { .open = open_replayer };
+    struct node_options options = { .rdma = &replayer };
+    struct node *a = rig_start_with(options), *b = rig_start_with(options), *target = rig_start(1);
+
+    target->frozen = true;
+    rig_dial(a, target);
+    rig_dial(b, target);
+    rig_settle();
+    a->frozen = b->frozen = true;
+    target->frozen = false;
+    rig_await(rig_report(target).rejected == 1);
+}
+
 /* Root may lock any amount. */
 static void limit_memlock(bool limited)
 {
@@ -149,6 +189,7 @@ int main(void)
         rig_test(a_failed_rdma_dial_goes_on_over_tcp),
         rig_test(daemons_without_a_common_transport_say_so),
         rig_test(forgotten_memory_cannot_be_written),
+        rig_test(a_replayed_request_gets_no_second_queue_pair),
         rig_test(writes_are_split_and_need_no_immediate),
         rig_test(a_failed_registration_names_the_memlock_limit),
     };

@@ -291,7 +291,7 @@ void rig_skip(uint64_t ns)
 static bool step(int patience_ms)
 {
     struct pollfd fds[RIG_NODES_MAX];
-    uint64_t due[RIG_NODES_MAX], now = rig_now();
+    uint64_t due[RIG_NODES_MAX] = { 0 }, now = rig_now();
     bool any = false;
 
     for (size_t i = 0; i < rig.node_count; i++) {
