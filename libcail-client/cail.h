@@ -106,6 +106,7 @@ int cail_group_nodes(const struct cail_group *group);
  *                cail_group_plan(), and cail_alltoall().
  *   -ECANCELED   the group has stopped and can only be freed. On one node all ranks get this
  *                from the same call. Across nodes, other nodes may have completed it.
+ *   -EIO         CUDA failed to copy the result into @recv, on this rank alone.
  */
 int cail_allreduce(struct cail_group *group, const void *send, void *recv, size_t count,
                    enum cail_type type, enum cail_op op);

@@ -1,0 +1,40 @@
+include_HEADERS += libcail-client/cail.h
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = libcail-client/cail.pc
+
+lib_LTLIBRARIES += libcail-client/libcail-client.la
+libcail_client_libcail_client_la_SOURCES = \
+	libcail-client/arena.c libcail-client/arena.h \
+	libcail-client/assist.c libcail-client/assist.h \
+	libcail-client/assist_allreduce.c \
+	libcail-client/assist_alltoall.c \
+	libcail-client/barrier.c libcail-client/barrier.h \
+	libcail-client/client.c libcail-client/client.h \
+	libcail-client/collective.c \
+	libcail-client/copy.c \
+	libcail-client/device.c libcail-client/device.h \
+	libcail-client/exports.c libcail-client/exports.h \
+	libcail-client/failure.c libcail-client/failure.h \
+	libcail-client/formation.c \
+	libcail-client/group.c libcail-client/group.h \
+	libcail-client/heap.c libcail-client/heap.h \
+	libcail-client/lane.c libcail-client/lane.h \
+	libcail-client/operation.h \
+	libcail-client/request.c libcail-client/request.h \
+	libcail-client/seating.c libcail-client/seating.h \
+	libcail-client/staging.c libcail-client/staging.h \
+	libcail-client/statistics.c \
+	libcail-client/waiter.c libcail-client/waiter.h
+libcail_client_libcail_client_la_LIBADD = proto/libreduce.la proto/libproto.la
+libcail_client_libcail_client_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+	-Wl,--version-script=$(srcdir)/libcail-client/libcail-client.map
+EXTRA_libcail_client_libcail_client_la_DEPENDENCIES = libcail-client/libcail-client.map
+EXTRA_DIST += libcail-client/libcail-client.map
+
+noinst_PROGRAMS += libcail-client/example/cail-example
+libcail_client_example_cail_example_SOURCES = libcail-client/example/example.c
+libcail_client_example_cail_example_LDADD = libcail-client/libcail-client.la
+
+exampledir = $(docdir)/examples
+dist_example_DATA = libcail-client/example/example.c

@@ -2,10 +2,17 @@ include_HEADERS += proto/cail-types.h
 
 noinst_LTLIBRARIES += proto/libproto.la
 proto_libproto_la_SOURCES = \
+	proto/call.c proto/call.h \
 	proto/card.h \
 	proto/clock.h \
+	proto/counters.h \
 	proto/error.c proto/error.h \
+	proto/futex.h \
 	proto/message.c proto/message.h \
+	proto/minmax.h \
+	proto/progress.h \
+	proto/seat.h \
+	proto/segment.c proto/segment.h \
 	proto/types.c proto/types.h
 
 # Link it before libproto.la, which it calls.

@@ -1,0 +1,161 @@
+#include "libcail-client/arena.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "proto/minmax.h"
+
+#define ALLOCATIONS_MAX 65536
+/* Smaller blocks keep their pages when freed, as they do in malloc(). */
+#define RETURN_TO_SYSTEM_BYTES (32 * MIB)
+
+static size_t affordable_bytes(size_t least, size_t most)
+{
+    struct rlimit limit;
+
+    /* A process also maps the arenas of all other ranks on its node. */
+    if (getrlimit(RLIMIT_AS, &limit) == 0)
+        most = min_size(most, max_size(least, limit.rlim_cur / 512));
+    /* Growing a file past this raises SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0)
+        most = min_size(most, limit.rlim_cur);
+    return most / MIB * MIB;
+}
+
+int arena_init(struct arena *arena, const char *name, size_t first, size_t least, size_t most,
+               struct error *err)
+{
+    size_t bytes = affordable_bytes(least, most);
+    if (bytes < least)
+        return error_set(err, -EFBIG, "shared memory needs \"ulimit -f\" of %zu MiB or more",
+                         least / MIB);
+
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return error_set(err, -errno, "cannot create shared memory: %m; check \"ulimit -n\"");
+
+    struct mapping mapping;
+    int r;
+    if (ftruncate(fd, (off_t)bytes) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        r = error_set(err, -errno, "cannot size and seal shared memory: %m");
+    else
+        r = mapping_init(&mapping, fd, bytes, err);
+    if (r != 0) {
+        close(fd);
+        return r;
+    }
+
+    *arena = (struct arena){ .fd = fd, .mapping = mapping, .first = first, .backed = first };
+    pthread_mutex_init(&arena->lock, NULL);
+    return 0;
+}
+
+void arena_done(struct arena *arena)
+{
+    if (!arena->mapping.base)
+        return;
+    mapping_done(&arena->mapping);
+    close(arena->fd);
+    free(arena->used);
+}
+
+int arena_reserve(const struct arena *arena, size_t offset, size_t bytes, struct error *err)
+{
+    /* In steps, because a signal undoes a whole call, and a profiler's could do so for ever. */
+    for (size_t done = 0; done < bytes; done += MIB) {
+        off_t step = (off_t)min_size(MIB, bytes - done);
+        if (TEMP_FAILURE_RETRY(fallocate(arena->fd, 0, (off_t)(offset + done), step)) < 0)
+            return error_set(err, -ENOMEM,
+                             "cannot reserve %zu KiB of shared memory: %m; raise the job's "
+                             "memory limit",
+                             bytes / 1024);
+    }
+    return 0;
+}
+
+static int make_room_in_table(struct arena *arena, struct error *err)
+{
+    if (arena->used_count < arena->used_capacity)
+        return 0;
+    if (arena->used_count == ALLOCATIONS_MAX)
+        return error_set(err, -ENOMEM, "the limit of %d shared allocations is reached",
+                         ALLOCATIONS_MAX);
+
+    size_t capacity = max_size(16, arena->used_capacity * 2);
+    struct extent *used = reallocarray(arena->used, capacity, sizeof(*used));
+    if (!used)
+        return error_set(err, -ENOMEM, "out of memory");
+    arena->used = used;
+    arena->used_capacity = capacity;
+    return 0;
+}
+
+static int alloc_locked(struct arena *arena, size_t bytes, struct extent *ret_extent,
+                        struct error *err)
+{
+    int r = make_room_in_table(arena, err);
+    if (r < 0)
+        return r;
+
+    size_t offset = arena->first;
+    size_t index = 0;
+    for (; index < arena->used_count && arena->used[index].offset - offset < bytes; index++)
+        offset = arena->used[index].offset + arena->used[index].bytes;
+    if (bytes > arena->mapping.bytes - offset)
+        return error_set(err, -ENOMEM, "no room for %zu KiB in %zu MiB of shared address space",
+                         bytes / 1024, arena->mapping.bytes / MIB);
+
+    if (offset + bytes > arena->backed) {
+        r = arena_reserve(arena, offset, bytes, err);
+        if (r < 0)
+            return r;
+        if (offset <= arena->backed)
+            arena->backed = offset + bytes;
+    }
+
+    memmove(&arena->used[index + 1], &arena->used[index],
+            (arena->used_count++ - index) * sizeof(*arena->used));
+    *ret_extent = arena->used[index] = (struct extent){ offset, bytes };
+    return 0;
+}
+
+int arena_alloc(struct arena *arena, size_t bytes, struct extent *ret_extent, struct error *err)
+{
+    bytes = round_up(min_size(max_size(bytes, 1), SIZE_MAX / 2), (size_t)getpagesize());
+    pthread_mutex_lock(&arena->lock);
+    int r = alloc_locked(arena, bytes, ret_extent, err);
+    pthread_mutex_unlock(&arena->lock);
+    return r;
+}
+
+static int compare_offsets(const void *a, const void *b)
+{
+    size_t left = ((const struct extent *)a)->offset;
+    size_t right = ((const struct extent *)b)->offset;
+    return (left > right) - (left < right);
+}
+
+int arena_free(struct arena *arena, size_t offset)
+{
+    pthread_mutex_lock(&arena->lock);
+    struct extent *found = arena->used_count == 0
+                               ? NULL
+                               : bsearch(&(struct extent){ .offset = offset }, arena->used,
+                                         arena->used_count, sizeof(*found), compare_offsets);
+    if (found) {
+        if (found->bytes >= RETURN_TO_SYSTEM_BYTES) {
+            fallocate(arena->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                      (off_t)found->bytes);
+            arena->backed = min_size(arena->backed, offset);
+        }
+        size_t later = --arena->used_count - (size_t)(found - arena->used);
+        memmove(found, found + 1, later * sizeof(*found));
+    }
+    pthread_mutex_unlock(&arena->lock);
+    return found ? 0 : -EINVAL;
+}

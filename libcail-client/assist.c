@@ -1,0 +1,162 @@
+/* The first tick of an assisted call: each rank makes an offer, and all draw the same conclusion.
+ */
+#include "libcail-client/assist.h"
+
+#include <errno.h>
+
+#include "libcail-client/barrier.h"
+#include "libcail-client/lane.h"
+#include "proto/progress.h"
+#include "proto/reduce.h"
+
+/* Past this much data on the node, results would only push useful lines out of the cache. */
+#define STREAMING_NODE_BYTES (24 * MIB)
+
+enum offer {
+    OFFER_STAGED = 1 << 0,  /* the first round's data is in place */
+    OFFER_SHARED = 1 << 1,  /* the box holds a struct heap_offsets */
+    OFFER_DECLINE = 1 << 2, /* staging this much would be slower than the caller's own way */
+    OFFER_DAEMON = 1 << 3,  /* device memory, or no lane */
+    OFFER_STOPPED = 1 << 4,
+};
+
+struct heap_offsets {
+    uint64_t send, recv;
+};
+
+static struct heap_offsets offsets_of(const struct cail_group *group, uint32_t rank)
+{
+    struct heap_offsets offsets;
+    memcpy(&offsets, box_at(&group->fellows[rank], group->tick)->payload, sizeof(offsets));
+    return offsets;
+}
+
+char *offered_send(const struct cail_group *group, uint32_t rank)
+{
+    return group->fellows[rank].heap.base + offsets_of(group, rank).send;
+}
+
+char *offered_recv(const struct cail_group *group, uint32_t rank)
+{
+    return group->fellows[rank].heap.base + offsets_of(group, rank).recv;
+}
+
+char *pass_data(const struct pass *pass, uint32_t rank, uint32_t tick)
+{
+    const struct fellow *fellow = &pass->group->fellows[rank];
+    return pass->lane_bytes > 0 ? lane_half(fellow, tick) : (char *)box_at(fellow, tick)->payload;
+}
+
+void pass_deliver(const struct pass *pass, void *to, const void *from, size_t bytes)
+{
+    if (pass->streaming)
+        copy_streaming(to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+}
+
+static bool would_decline(const struct cail_group *group, const struct call *call)
+{
+    return group->may_decline && call->collective == CAIL_ALLTOALL &&
+           call->bytes * group->layout.ranks > group->tuning.alltoall_private_max;
+}
+
+static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret_has_lane)
+{
+    struct cail_group *group = pass->group;
+    const struct buffer *send = &pass->operation->send;
+    const struct buffer *recv = &pass->operation->recv;
+
+    if (progress_cause(group_progress(group)) != CAIL_CAUSE_NONE)
+        return OFFER_STOPPED;
+    if (!buffer_on_host(send) || !buffer_on_host(recv))
+        return OFFER_DAEMON;
+
+    bool shared = send->shared && recv->shared && pass->method->share;
+    if (!shared && would_decline(group, &pass->operation->call))
+        return OFFER_DECLINE;
+
+    /* Shared buffers need the lane too, should another rank's be ordinary. */
+    *ret_has_lane = pass->lane_bytes > 0 && lane_take(group, pass->lane_bytes);
+    if (pass->lane_bytes > 0 && !*ret_has_lane)
+        return OFFER_DAEMON;
+
+    if (shared) {
+        const char *heap = group->client->heap->mapping.base;
+        struct heap_offsets offsets = { (uint64_t)(send->address - heap),
+                                        (uint64_t)(recv->address - heap) };
+        memcpy(box->payload, &offsets, sizeof(offsets));
+        return OFFER_SHARED;
+    }
+    pass->method->stage_first(pass);
+    return OFFER_STAGED;
+}
+
+/* The union of all ranks' offers. */
+static uint32_t read_offers(struct cail_group *group)
+{
+    const struct box *first = box_at(&group->fellows[0], group->tick);
+    uint32_t offers = 0;
+
+    for (uint32_t rank = 0; rank < group->fellow_count; rank++) {
+        const struct box *box = box_at(&group->fellows[rank], group->tick);
+        if (!call_equal(&box->call, &first->call)) {
+            struct error err;
+            call_describe_mismatch(&err, 0, &first->call, rank, &box->call);
+            group_stop(group, CAIL_CAUSE_MISMATCH, err.text);
+            return OFFER_STOPPED;
+        }
+        offers |= box->offer;
+    }
+    return offers;
+}
+
+static int act_on_offers(const struct pass *pass, uint32_t offers)
+{
+    if (offers & OFFER_STOPPED)
+        return -ECANCELED;
+    if (offers & OFFER_DAEMON)
+        return ASSIST_NEEDS_DAEMON;
+    if (offers & OFFER_DECLINE)
+        return -EOPNOTSUPP;
+    if (offers == OFFER_SHARED) {
+        pass->method->share(pass);
+        return barrier(pass->group);
+    }
+    if (offers & OFFER_SHARED) {
+        pass->method->stage_first(pass);
+        if (barrier(pass->group) < 0)
+            return -ECANCELED;
+    }
+    return pass->method->finish(pass);
+}
+
+int assist_call(struct cail_group *group, struct operation *operation)
+{
+    const struct call *call = &operation->call;
+    struct box *box = box_at(&group->fellows[group->rank], group->tick + 1);
+    struct pass pass = { .group = group, .operation = operation };
+    bool has_lane = false;
+
+    pass.streaming = call->bytes * call_blocks(call, &group->layout) * group->layout.ranks >
+                     STREAMING_NODE_BYTES;
+    if (call->collective == CAIL_ALLREDUCE)
+        plan_allreduce_pass(&pass);
+    else
+        plan_alltoall_pass(&pass);
+
+    box->offer = make_offer(&pass, box, &has_lane);
+    box->call = *call;
+    int r = barrier(group);
+    if (r == 0) {
+        uint32_t offers = read_offers(group);
+        operation->path = offers == OFFER_SHARED ? PATH_ASSISTED_SHARED : PATH_ASSISTED_STAGED;
+        r = act_on_offers(&pass, offers);
+    }
+
+    /* Release, with evict_user(): this rank has read all that it will of the others' lanes. */
+    atomic_store_explicit(&group->seat->finished_tick, group->tick, memory_order_release);
+    if (has_lane)
+        lane_give_back(group);
+    return r;
+}

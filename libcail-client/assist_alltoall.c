@@ -1,0 +1,95 @@
+#include "libcail-client/assist.h"
+#include "libcail-client/barrier.h"
+#include "proto/minmax.h"
+
+#define CACHE_LINE 64
+/* What a rank stages in a round, so that both halves of its lane stay in its core's cache. */
+#define ROUND_BYTES 262144
+#define SLICE_MIN 4096
+/* Below this, a second tick costs more than a second copy. */
+#define SHARE_BYTES_MIN 8192
+
+static void scatter(const struct pass *pass, size_t offset)
+{
+    const struct cail_group *group = pass->group;
+    const struct operation *operation = pass->operation;
+    size_t block = operation->call.bytes;
+    size_t length = min_size(pass->slice, block - offset);
+    char *data = pass_data(pass, group->rank, group->tick + 1);
+
+    /* Small blocks go in one copy, this rank's own among them. */
+    if (length == block && block < SLICE_MIN) {
+        memcpy(data, operation->send.address, block * group->layout.ranks);
+        return;
+    }
+    for (uint32_t rank = 0; rank < group->layout.ranks; rank++)
+        if (rank != group->rank)
+            memcpy(data + rank * pass->slice, operation->send.address + rank * block + offset,
+                   length);
+}
+
+static void gather(const struct pass *pass, size_t offset)
+{
+    const struct cail_group *group = pass->group;
+    const struct operation *operation = pass->operation;
+    size_t block = operation->call.bytes;
+    size_t length = min_size(pass->slice, block - offset);
+    size_t own = group->rank * block + offset;
+
+    if (operation->send.address != operation->recv.address)
+        pass_deliver(pass, operation->recv.address + own, operation->send.address + own, length);
+    /* Each rank starts elsewhere, so that they do not all read from one core. */
+    for (uint32_t step = 1; step < group->layout.ranks; step++) {
+        uint32_t rank = (group->rank + step) % group->layout.ranks;
+        pass_deliver(pass, operation->recv.address + rank * block + offset,
+                     pass_data(pass, rank, group->tick) + group->rank * pass->slice, length);
+    }
+}
+
+static void scatter_first(const struct pass *pass)
+{
+    scatter(pass, 0);
+}
+
+static int run_rounds(const struct pass *pass)
+{
+    gather(pass, 0);
+    for (size_t offset = pass->slice; offset < pass->operation->call.bytes; offset += pass->slice) {
+        scatter(pass, offset);
+        int r = barrier(pass->group);
+        if (r < 0)
+            return r;
+        gather(pass, offset);
+    }
+    return 0;
+}
+
+static void pull_shared(const struct pass *pass)
+{
+    const struct cail_group *group = pass->group;
+    size_t block = pass->operation->call.bytes;
+
+    for (uint32_t step = 0; step < group->layout.ranks; step++) {
+        uint32_t rank = (group->rank + step) % group->layout.ranks;
+        pass_deliver(pass, pass->operation->recv.address + rank * block,
+                     offered_send(group, rank) + group->rank * block, block);
+    }
+}
+
+void plan_alltoall_pass(struct pass *pass)
+{
+    static const struct method staged = { scatter_first, run_rounds, NULL };
+    static const struct method either = { scatter_first, run_rounds, pull_shared };
+    const struct operation *operation = pass->operation;
+    size_t block = operation->call.bytes;
+    size_t ranks = pass->group->layout.ranks;
+
+    /* In place, pulling would overwrite a block that its receiver has not read yet. */
+    bool in_place = operation->send.address == operation->recv.address;
+    pass->method = in_place || block * ranks < SHARE_BYTES_MIN ? &staged : &either;
+    pass->slice =
+        block <= SLICE_MIN
+            ? block
+            : min_size(block, max_size(round_up(ROUND_BYTES / ranks, CACHE_LINE), SLICE_MIN));
+    pass->lane_bytes = block * ranks <= BOX_PAYLOAD ? 0 : pass->slice * ranks;
+}

@@ -1,0 +1,225 @@
+#include "libcail-client/client.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "libcail-client/failure.h"
+#include "libcail-client/heap.h"
+#include "proto/clock.h"
+
+#define HELLO_TIMEOUT_NS (2 * NS_PER_S)
+#define HANGUP_CHECK_NS (100 * NS_PER_MS)
+/* For what a healthy daemon may itself wait for: a peer's time-out, a new CUDA context. */
+#define SLOW_REPLY_NS (5 * NS_PER_S)
+
+static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, cail_client) clients;
+
+static void lock_clients(void)
+{
+    pthread_mutex_lock(&clients_lock);
+}
+
+static void unlock_clients(void)
+{
+    pthread_mutex_unlock(&clients_lock);
+}
+
+/* An inherited socket would hide the parent's death from the daemon. */
+static void close_in_child(void)
+{
+    struct cail_client *client;
+    LIST_FOREACH(client, &clients, link) {
+        close(client->socket);
+        client->socket = -1;
+        client->lost = true;
+    }
+    unlock_clients();
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_clients, unlock_clients, close_in_child);
+}
+
+static int open_socket(struct cail_client *client, const char *path, struct error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+
+    lock_clients();
+    client->socket = socket_connect(socket_path_or_default(path), err);
+    LIST_INSERT_HEAD(&clients, client, link);
+    unlock_clients();
+    return client->socket < 0 ? client->socket : 0;
+}
+
+/* A label for cailctl, and nothing more: identity comes from the socket. */
+static void name_job(char *label)
+{
+    static const char *const variables[] = { "CAIL_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
+                                             "PMIX_NAMESPACE" };
+    for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++) {
+        const char *value = getenv(variables[i]);
+        if (value && *value) {
+            snprintf(label, JOB_LABEL_MAX, "%s", value);
+            return;
+        }
+    }
+    snprintf(label, JOB_LABEL_MAX, "ppid-%d", getppid());
+}
+
+static int greet(struct cail_client *client, struct error *err)
+{
+    struct message_fds memory = { { client->segment.fd, client->heap->fd }, 2 };
+    struct message_fds doorbell;
+    struct message message;
+
+    message_init(&message, MESSAGE_HELLO);
+    message.hello.segment_version = SEGMENT_VERSION;
+    name_job(message.hello.job);
+    int r = message_call(client->socket, &message, &memory, &doorbell, HELLO_TIMEOUT_NS, err);
+    if (r < 0)
+        return r;
+    if (message.status < 0 || doorbell.count != 1) {
+        message_fds_close(&doorbell);
+        return error_set(err, message.status < 0 ? message.status : -EBADMSG, "%s", message.text);
+    }
+
+    client->doorbell = doorbell.fd[0];
+    client->id = message.welcome.client;
+    client->timeout_ns = message.welcome.timeout_ms * NS_PER_MS;
+    client->processors = message.welcome.processors;
+    client->card = message.welcome.card;
+    client->site_tuning = message.welcome.tuning;
+    return 0;
+}
+
+static int make_memory(struct cail_client *client, struct error *err)
+{
+    client->vacated_seats = calloc(SEATS_MAX, sizeof(*client->vacated_seats));
+    if (!client->vacated_seats)
+        return error_set(err, -ENOMEM, "out of memory");
+
+    int r = heap_get(&client->heap, err);
+    if (r == 0)
+        r = arena_init(&client->segment, "cail-segment", SEGMENT_STAGING, SEGMENT_BYTES_MIN,
+                       SEGMENT_BYTES_MAX, err);
+    return r < 0 ? r : arena_reserve(&client->segment, 0, sizeof(struct segment_header), err);
+}
+
+int cail_connect(const char *socket_path, struct cail_client **ret_client)
+{
+    struct error err;
+    struct cail_client *client = calloc(1, sizeof(*client));
+    if (!client)
+        return fail(-ENOMEM, "out of memory");
+    client->references = 1;
+    client->doorbell = -1;
+    pthread_mutex_init(&client->lock, NULL);
+
+    int r = open_socket(client, socket_path, &err);
+    if (r == 0)
+        r = make_memory(client, &err);
+    if (r == 0)
+        r = greet(client, &err);
+    if (r < 0) {
+        cail_disconnect(client);
+        return fail(r, "%s", err.text);
+    }
+    *ret_client = client;
+    return 0;
+}
+
+void client_ref(struct cail_client *client)
+{
+    client->references++;
+}
+
+void cail_disconnect(struct cail_client *client)
+{
+    if (!client || --client->references > 0)
+        return;
+
+    lock_clients();
+    LIST_REMOVE(client, link);
+    if (client->socket >= 0)
+        close(client->socket);
+    unlock_clients();
+    if (client->doorbell >= 0)
+        close(client->doorbell);
+    arena_done(&client->segment);
+    free(client->vacated_seats);
+    free(client);
+}
+
+int client_call(struct cail_client *client, struct message *message, struct message_fds *ret_fds,
+                struct error *err)
+{
+    struct message_fds fds;
+    bool slow = message->kind == MESSAGE_OPEN || message->kind == MESSAGE_EXPORT;
+
+    if (client->lost)
+        return error_set(err, -ENOTCONN, "the daemon has stopped answering; see its log");
+    int r = message_call(client->socket, message, NULL, &fds,
+                         client->timeout_ns + (slow ? SLOW_REPLY_NS : 0), err);
+    if (r == -EMFILE)
+        return r;
+    if (r < 0) {
+        client->lost = true;
+        return -ENOTCONN;
+    }
+
+    if (ret_fds && message->status >= 0)
+        *ret_fds = fds;
+    else
+        message_fds_close(&fds);
+    return message->status < 0 ? error_set(err, message->status, "%s", message->text) : 0;
+}
+
+void client_tell(struct cail_client *client, const struct message *message)
+{
+    uint64_t deadline = clock_now() + client->timeout_ns;
+
+    /* Sent to a daemon that counts as lost, too: if it wakes, it should not see a death. */
+    while (message_send(client->socket, message, NULL) == -EAGAIN && !client->lost) {
+        poll(&(struct pollfd){ .fd = client->socket, .events = POLLOUT }, 1, 100);
+        if (clock_now() > deadline)
+            client->lost = true;
+    }
+}
+
+bool client_hung_up(const struct cail_client *client)
+{
+    struct pollfd state = { .fd = client->socket, .events = POLLRDHUP };
+    return poll(&state, 1, 0) > 0;
+}
+
+bool cail_connected(struct cail_client *client)
+{
+    if (!client->lost && client_hung_up(client))
+        client->lost = true;
+    return !client->lost;
+}
+
+bool client_lost(struct cail_client *client, uint64_t now)
+{
+    if (now < atomic_load_explicit(&client->next_hangup_check, memory_order_relaxed))
+        return client->lost;
+    client->next_hangup_check = now + HANGUP_CHECK_NS;
+    return !cail_connected(client);
+}
+
+void client_ring_doorbell(const struct cail_client *client)
+{
+    eventfd_write(client->doorbell, 1);
+}
+
+void cail_site_tuning(const struct cail_client *client, struct cail_tuning *ret_tuning)
+{
+    *ret_tuning = client->site_tuning;
+}

@@ -1,0 +1,70 @@
+#include "libcail-client/exports.h"
+
+#include <errno.h>
+
+#include "libcail-client/client.h"
+
+/* The slot that holds @buffer_id, else the idle one that was used longest ago, else NULL. */
+static struct export_slot *find_slot(struct exports *exports, uint64_t buffer_id)
+{
+    struct export_slot *oldest = NULL;
+
+    for (struct export_slot *slot = exports->slots; slot < exports->slots + DEVICE_SLOTS; slot++) {
+        if (slot->last_use != 0 && slot->buffer_id == buffer_id)
+            return slot;
+        if (slot->users == 0 && (!oldest || slot->last_use < oldest->last_use))
+            oldest = slot;
+    }
+    return oldest;
+}
+
+static int offer_to_daemon(struct cail_client *client, const struct located *where, uint32_t slot)
+{
+    struct message message;
+    struct error err;
+
+    message_init(&message, MESSAGE_EXPORT);
+    int r = device_describe(where, &message.export, &err);
+    if (r < 0)
+        return r;
+    message.export.slot = slot;
+    return client_call(client, &message, NULL, &err);
+}
+
+static int acquire_locked(struct cail_client *client, const struct located *where)
+{
+    struct exports *exports = &client->exports;
+    uint64_t device = UINT64_C(1) << (where->ordinal & 63);
+    struct export_slot *slot = find_slot(exports, where->buffer_id);
+
+    if (!slot || (exports->refused_devices & device))
+        return -1;
+
+    int index = (int)(slot - exports->slots);
+    if (slot->last_use == 0 || slot->buffer_id != where->buffer_id) {
+        int r = offer_to_daemon(client, where, (uint32_t)index);
+        *slot = (struct export_slot){ .buffer_id = where->buffer_id, .refused = r < 0 };
+        if (r == -ENODEV)
+            exports->refused_devices |= device;
+    }
+    slot->last_use = ++exports->uses;
+    if (slot->refused)
+        return -1;
+    slot->users++;
+    return index;
+}
+
+int export_acquire(struct cail_client *client, const struct located *where)
+{
+    pthread_mutex_lock(&client->lock);
+    int slot = acquire_locked(client, where);
+    pthread_mutex_unlock(&client->lock);
+    return slot;
+}
+
+void export_release(struct cail_client *client, int slot)
+{
+    pthread_mutex_lock(&client->lock);
+    client->exports.slots[slot].users--;
+    pthread_mutex_unlock(&client->lock);
+}

@@ -1,0 +1,29 @@
+/* Which CUDA allocations the daemon has been given, so that each is described only once. */
+#ifndef CLIENT_EXPORTS_H
+#define CLIENT_EXPORTS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "libcail-client/device.h"
+
+struct cail_client;
+
+struct export_slot {
+    uint64_t buffer_id;
+    uint64_t last_use; /* 0 for an empty slot */
+    unsigned users;
+    bool refused;
+};
+
+struct exports {
+    struct export_slot slots[DEVICE_SLOTS];
+    uint64_t uses;
+    uint64_t refused_devices; /* a bit for each ordinal */
+};
+
+/* The slot that names @where to the daemon until export_release(); -1 if it must be staged. */
+int export_acquire(struct cail_client *client, const struct located *where);
+void export_release(struct cail_client *client, int slot);
+
+#endif

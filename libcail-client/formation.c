@@ -1,0 +1,290 @@
+/*
+ * Forming a group: exchange tickets, join the local daemons, then open. All ranks compare notes
+ * after each of the three steps, so that none goes on while another has given up.
+ */
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "libcail-client/failure.h"
+#include "libcail-client/seating.h"
+#include "proto/types.h"
+
+struct ticket {
+    /* First in every version, and the size is fixed, so that a mismatch can be explained. */
+    int32_t status;
+    uint16_t version;
+    uint16_t seat;
+    uint64_t client;
+    uint64_t group; /* rank 0's counts */
+    struct card card;
+};
+
+#define TICKET_VERSION (MESSAGE_VERSION << 8 | SEGMENT_VERSION)
+
+struct formation {
+    const struct cail_group_spec *spec;
+    struct cail_group *group;
+    /* Room for one ticket from each rank; later rounds gather smaller things into @notes. */
+    struct ticket *tickets;
+    void *notes;
+    struct error err;
+};
+
+static int gather(struct formation *f, const void *mine, void *all, size_t bytes)
+{
+    int r = f->spec->allgather(mine, all, bytes, f->spec->arg);
+    return r < 0 ? error_set(&f->err, r, "the group's allgather failed: %s", strerror(-r)) : 0;
+}
+
+/* A broadcast made of allgathers, in steps of the room that there is for each rank. */
+static int spread(struct formation *f, int root, void *data, size_t bytes)
+{
+    const size_t step = sizeof(struct ticket);
+
+    for (char *at = data; bytes > 0;) {
+        size_t length = bytes < step ? bytes : step;
+        int r = gather(f, at, f->notes, length);
+        if (r < 0)
+            return r;
+        memcpy(at, (char *)f->notes + (size_t)root * length, length);
+        at += length;
+        bytes -= length;
+    }
+    return 0;
+}
+
+static int adopt_failure(struct formation *f, int rank, int status)
+{
+    int r = spread(f, rank, &f->err, sizeof(f->err));
+    if (r < 0)
+        return r;
+    text_sanitize(f->err.text, sizeof(f->err.text));
+    return error_set(&f->err, status, "rank %d: %s", rank, f->err.text);
+}
+
+/* Every rank gets the @status and message of the lowest rank that failed. */
+static int compare_notes(struct formation *f, int32_t status)
+{
+    const int32_t *all = f->notes;
+    int r = gather(f, &status, f->notes, sizeof(status));
+
+    for (int rank = 0; r == 0 && rank < f->spec->size; rank++)
+        if (all[rank] < 0)
+            return adopt_failure(f, rank, all[rank]);
+    return r;
+}
+
+static int check_tuning(const struct cail_tuning *tuning, struct error *err)
+{
+    const uint64_t forced[] = {
+        [CAIL_ALLREDUCE] = tuning->allreduce_algorithm, [CAIL_ALLTOALL] = tuning->alltoall_algorithm
+    };
+
+    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        if (forced[i] >= CAIL_ALGORITHM_COUNT ||
+            (forced[i] != CAIL_AUTO && !algorithm_serves((unsigned)forced[i], i)))
+            return error_set(err, -EINVAL, "the tuning's %s algorithm is not one for %s",
+                             collective_name(i), collective_name(i));
+    return 0;
+}
+
+static int write_ticket(struct formation *f, struct cail_client *client, struct ticket *ticket)
+{
+    const struct cail_group_spec *spec = f->spec;
+
+    if (!client)
+        return error_set(&f->err, -ENOTCONN, "%s",
+                         *cail_last_failure()->message ? cail_last_failure()->message
+                                                       : "no daemon; start caild");
+    struct cail_group *group = f->group = calloc(1, sizeof(*group));
+    if (!group)
+        return error_set(&f->err, -ENOMEM, "out of memory");
+
+    client_ref(client);
+    group->client = client;
+    group->rank = (uint32_t)spec->rank;
+    group->layout.ranks = (uint32_t)spec->size;
+    group->tuning = spec->tuning ? *spec->tuning : client->site_tuning;
+    group->may_decline = spec->tuning != NULL;
+    group->idle = spec->idle;
+    group->idle_arg = spec->arg;
+    STAILQ_INIT(&group->requests);
+
+    int r = check_tuning(&group->tuning, &f->err);
+    if (r == 0)
+        r = seating_take_seat(group, &f->err);
+    if (r == 0 && TEMP_FAILURE_RETRY(getrandom(&ticket->group, sizeof(ticket->group), 0)) < 0)
+        r = error_set(&f->err, -errno, "cannot draw a group id: %m");
+    ticket->seat = (uint16_t)group->seat_index;
+    ticket->client = client->id;
+    ticket->card = client->card;
+    return r;
+}
+
+static int exchange_tickets(struct formation *f, struct cail_client *client)
+{
+    struct ticket mine = { .version = TICKET_VERSION };
+    mine.status = write_ticket(f, client, &mine);
+
+    int r = gather(f, &mine, f->tickets, sizeof(mine));
+    for (int rank = 0; r == 0 && rank < f->spec->size; rank++) {
+        const struct ticket *ticket = &f->tickets[rank];
+        if (ticket->status < 0)
+            return adopt_failure(f, rank, ticket->status);
+        if (ticket->version != f->tickets[0].version)
+            return error_set(&f->err, -EPROTO,
+                             "ranks 0 and %d use different CAIL releases; install one everywhere",
+                             rank);
+        if (ticket->card.uid != f->tickets[0].card.uid)
+            return error_set(&f->err, -EPERM,
+                             "ranks 0 and %d run as uids %u and %u; a group is one user's", rank,
+                             f->tickets[0].card.uid, ticket->card.uid);
+    }
+    if (r == 0 && !f->spec->tuning)
+        r = spread(f, 0, &f->group->tuning, sizeof(f->group->tuning));
+    return r;
+}
+
+static int compare_cards(const void *a, const void *b)
+{
+    uint64_t left = ((const struct card *)a)->node;
+    uint64_t right = ((const struct card *)b)->node;
+    return (left > right) - (left < right);
+}
+
+static void keep_card(void *card)
+{
+    (void)card;
+}
+
+/* Numbers the nodes by their lowest rank: the same layout then gives the same bracketing. */
+static int write_roster(struct formation *f, struct card *cards, uint16_t *node_of)
+{
+    struct layout *layout = &f->group->layout;
+    uint16_t widths[GROUP_NODES_MAX] = { 0 };
+    void *known = NULL;
+    int r = 0;
+
+    for (uint32_t rank = 0; r == 0 && rank < layout->ranks; rank++) {
+        struct card *next = &cards[layout->nodes];
+        *next = f->tickets[rank].card;
+        struct card **found = tsearch(next, &known, compare_cards);
+        if (!found) {
+            r = error_set(&f->err, -ENOMEM, "out of memory");
+        } else if (*found == next && ++layout->nodes > GROUP_NODES_MAX) {
+            r = error_set(&f->err, -E2BIG, "a group can span %d nodes", GROUP_NODES_MAX);
+        } else {
+            node_of[rank] = (uint16_t)(*found - cards);
+            if (++widths[node_of[rank]] > layout->widest)
+                layout->widest = widths[node_of[rank]];
+            if (layout->widest > NODE_RANKS_MAX)
+                r = error_set(&f->err, -E2BIG, "a group can have %d ranks a node", NODE_RANKS_MAX);
+        }
+    }
+    tdestroy(known, keep_card);
+    return r;
+}
+
+static int ask_daemon(struct formation *f, struct message *message)
+{
+    struct cail_client *client = f->group->client;
+
+    message->seat = f->group->seat_index;
+    pthread_mutex_lock(&client->lock);
+    int r = client_call(client, message, NULL, &f->err);
+    pthread_mutex_unlock(&client->lock);
+    return r;
+}
+
+static int join(struct formation *f)
+{
+    struct cail_group *group = f->group;
+    struct arena *segment = &group->client->segment;
+    size_t ranks = group->layout.ranks;
+    size_t most_cards = (ranks < GROUP_NODES_MAX ? ranks : GROUP_NODES_MAX) + 1;
+    uint16_t *node_of = f->notes;
+    struct extent roster;
+
+    int r = arena_alloc(segment, most_cards * sizeof(struct card) + ranks * sizeof(*node_of),
+                        &roster, &f->err);
+    if (r < 0)
+        return r;
+
+    struct card *cards = (struct card *)(segment->mapping.base + roster.offset);
+    r = write_roster(f, cards, node_of);
+    if (r == 0) {
+        struct message message;
+        memcpy(cards + group->layout.nodes, node_of, ranks * sizeof(*node_of));
+        message_init(&message, MESSAGE_JOIN);
+        message.join.group = f->tickets[0].group;
+        message.join.roster = roster.offset;
+        message.join.rank = group->rank;
+        message.join.size = group->layout.ranks;
+        message.join.nodes = group->layout.nodes;
+        r = ask_daemon(f, &message);
+        group->joined = r == 0;
+    }
+    arena_free(segment, roster.offset);
+    return r;
+}
+
+static int open_group(struct formation *f)
+{
+    struct cail_group *group = f->group;
+    struct message message;
+
+    message_init(&message, MESSAGE_OPEN);
+    int r = ask_daemon(f, &message);
+    if (r < 0)
+        return r;
+    group->assist = message.opened.assist && group->layout.nodes == 1;
+
+    size_t wanted = group->assist ? group->layout.ranks : 1;
+    group->fellows = calloc(wanted, sizeof(*group->fellows));
+    group->sources = calloc(wanted, sizeof(*group->sources));
+    group->targets = calloc(wanted, sizeof(*group->targets));
+    if (!group->fellows || !group->sources || !group->targets)
+        return error_set(&f->err, -ENOMEM, "out of memory");
+
+    uint32_t local_ranks = 0;
+    for (uint32_t rank = 0; r == 0 && rank < group->layout.ranks; rank++) {
+        const struct ticket *ticket = &f->tickets[rank];
+        if (ticket->card.node == group->client->card.node && local_ranks++ < wanted)
+            r = seating_add_fellow(group, ticket->client, ticket->seat, &f->err);
+    }
+    group->leader = group->fellows[0].seat;
+    group->crowded = local_ranks > group->client->processors;
+    return r;
+}
+
+int cail_group_create(struct cail_client *client, const struct cail_group_spec *spec,
+                      struct cail_group **ret_group)
+{
+    if (!spec->allgather || spec->rank < 0 || spec->rank >= spec->size)
+        return fail(-EINVAL, "a group needs an allgather, and a rank from 0 to size - 1");
+    if (spec->size > GROUP_RANKS_MAX)
+        return fail(-E2BIG, "a group can have %d ranks", GROUP_RANKS_MAX);
+
+    /* Without this memory a rank cannot even tell the others; it is the one private failure. */
+    struct formation f = { .spec = spec };
+    f.tickets = calloc(2 * (size_t)spec->size, sizeof(*f.tickets));
+    if (!f.tickets)
+        return fail(-ENOMEM, "out of memory");
+    f.notes = f.tickets + spec->size;
+
+    int r = exchange_tickets(&f, client);
+    if (r == 0)
+        r = compare_notes(&f, join(&f));
+    if (r == 0)
+        r = compare_notes(&f, open_group(&f));
+    free(f.tickets);
+    if (r < 0) {
+        cail_group_free(f.group);
+        return fail(r, "%s", f.err.text);
+    }
+    *ret_group = f.group;
+    return 0;
+}

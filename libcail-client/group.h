@@ -1,0 +1,73 @@
+/* A rank's view of a group. */
+#ifndef CLIENT_GROUP_H
+#define CLIENT_GROUP_H
+
+#include "libcail-client/client.h"
+#include "proto/call.h"
+#include "proto/seat.h"
+
+/* A member on this node, this rank included. */
+struct fellow {
+    struct seat *seat;
+    struct mapping segment, heap;
+    struct neighbour *neighbour; /* NULL for this client's own memory */
+};
+
+/* A descriptor in the ring, as its owner remembers it. */
+struct piece {
+    struct cail_request *request;
+    size_t offset, length;
+    struct extent staging; /* empty if both buffers are used in place */
+};
+
+struct cail_group {
+    struct cail_client *client;
+    struct layout layout;
+    uint32_t rank;
+    struct cail_tuning tuning;
+    bool may_decline;
+    bool assist;
+    bool crowded; /* the node has no processor to spare for spinning */
+    void (*idle)(void *arg);
+    void *idle_arg;
+
+    uint32_t seat_index;
+    struct seat *seat;
+    bool joined;            /* the daemon knows the seat */
+    struct seat *leader;    /* holds the progress word */
+    struct fellow *fellows; /* by rank if @assist; otherwise only the leader */
+    uint32_t fellow_count;
+    uint64_t calls;
+
+    bool ended; /* a call has failed, so all later ones do */
+    bool stop_wanted;
+    struct error stop_reason; /* if this rank stopped the group */
+
+    /* Assisted calls. */
+    uint32_t tick;
+    const void **sources; /* room for every rank */
+    void **targets;
+
+    /* Calls that the daemon runs. */
+    STAILQ_HEAD(, cail_request) requests; /* unfinished, in order */
+    struct cail_request *posting;         /* the first with bytes still to post */
+    uint64_t position;                    /* where the next request starts */
+    struct piece pieces[RING_SLOTS];
+    uint32_t head, tail;
+    size_t staged_bytes;
+    uint64_t next_ping, ping_sent;
+};
+
+static inline uint64_t group_progress(const struct cail_group *group)
+{
+    /* Acquire, with progress_commit(): who sees the count sees the results. */
+    return atomic_load_explicit(&group->leader->progress, memory_order_acquire);
+}
+
+/* Stop @group on this node, unless it already has. */
+void group_stop(struct cail_group *group, enum cail_cause cause, const char *reason);
+
+/* Describe why @group stopped, and mark it as ended. */
+void group_explain_stop(struct cail_group *group, struct cail_failure *ret_failure);
+
+#endif

@@ -1,0 +1,75 @@
+#include "libcail-client/lane.h"
+
+#include <sched.h>
+
+#include "proto/minmax.h"
+
+/*
+ * A rank returns from a call while others may still be copying out of its lane. They need nothing
+ * from anyone to finish, so this wait is short.
+ */
+static void evict_user(struct cail_client *client)
+{
+    const struct cail_group *user = client->lane_user;
+
+    for (uint32_t i = 0; user && i < user->fellow_count; i++) {
+        const struct fellow *fellow = &user->fellows[i];
+        /* Acquire, with the release at the end of assist_call(). */
+        while ((int32_t)(fellow->seat->finished_tick - client->lane_tick) < 0 &&
+               !segment_header(&fellow->segment)->gone)
+            sched_yield();
+    }
+    client->lane_user = NULL;
+}
+
+static bool reserve(struct cail_client *client, size_t bytes)
+{
+    struct error err;
+
+    if (bytes <= client->lane_bytes)
+        return true;
+    bytes = round_up(bytes, 65536);
+    for (size_t half = 0; half < 2; half++)
+        if (arena_reserve(&client->segment, SEGMENT_LANE + half * LANE_HALF_BYTES, bytes, &err) < 0)
+            return false;
+    client->lane_bytes = bytes;
+    return true;
+}
+
+bool lane_take(struct cail_group *group, size_t bytes)
+{
+    struct cail_client *client = group->client;
+
+    if (atomic_flag_test_and_set_explicit(&client->lane_taken, memory_order_acquire))
+        return false;
+    if (client->lane_user != group)
+        evict_user(client);
+    if (reserve(client, bytes))
+        return true;
+    atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
+    return false;
+}
+
+void lane_give_back(struct cail_group *group)
+{
+    struct cail_client *client = group->client;
+
+    client->lane_tick = group->tick;
+    atomic_store_explicit(&client->lane_user, group, memory_order_relaxed);
+    atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
+}
+
+void lane_forget(struct cail_group *group)
+{
+    struct cail_client *client = group->client;
+
+    /* Another thread that has the lane evicts this group before it waits for anything else. */
+    while (client->lane_user == group) {
+        if (atomic_flag_test_and_set_explicit(&client->lane_taken, memory_order_acquire)) {
+            sched_yield();
+            continue;
+        }
+        evict_user(client);
+        atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
+    }
+}

@@ -1,0 +1,220 @@
+#include "libcail-client/request.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "libcail-client/failure.h"
+#include "libcail-client/staging.h"
+#include "libcail-client/waiter.h"
+#include "proto/clock.h"
+#include "proto/minmax.h"
+#include "proto/progress.h"
+
+#define PING_NS (100 * NS_PER_MS)
+
+static void finish_first(struct cail_group *group, int result)
+{
+    struct cail_request *request = STAILQ_FIRST(&group->requests);
+
+    STAILQ_REMOVE_HEAD(&group->requests, link);
+    staging_unbind(request);
+    request->result = result;
+    if (result == 0)
+        operation_count(group, &request->operation);
+}
+
+static size_t committed_of(const struct piece *piece, uint64_t word)
+{
+    int64_t bytes = progress_past(word, piece->request->position + piece->offset);
+    return bytes > 0 ? min_size((size_t)bytes, piece->length) : 0;
+}
+
+static void collect_piece(struct cail_group *group, size_t length, bool reusable)
+{
+    const struct piece *piece = &group->pieces[group->head++ % RING_SLOTS];
+    struct cail_request *request = piece->request;
+    struct error err;
+
+    if (staging_store(piece, length, &err) < 0) {
+        request->copy_failed = true;
+        snprintf(request->failure.message, sizeof(request->failure.message), "%s", err.text);
+    }
+    request->finished += length;
+    staging_release(piece, reusable);
+}
+
+static bool collect(struct cail_group *group, uint64_t word)
+{
+    uint32_t before = group->head;
+
+    while (group->head != group->tail) {
+        const struct piece *piece = &group->pieces[group->head % RING_SLOTS];
+        const struct cail_request *request = piece->request;
+        if (committed_of(piece, word) < piece->length)
+            break;
+        collect_piece(group, piece->length, true);
+        if (request->finished == request->operation.call.bytes)
+            finish_first(group, request->copy_failed ? -EIO : 0);
+    }
+    return group->head != before;
+}
+
+static bool post(struct cail_group *group)
+{
+    uint32_t before = group->tail;
+
+    while (group->posting && group->tail - group->head < RING_SLOTS) {
+        struct cail_request *request = group->posting;
+        struct descriptor descriptor;
+        struct error err;
+
+        int r = staging_load(request, &group->pieces[group->tail % RING_SLOTS], &descriptor, &err);
+        if (r < 0) {
+            if (r != -EAGAIN)
+                group_stop(group, r == -ENOMEM ? CAIL_CAUSE_SHORTAGE : CAIL_CAUSE_DEVICE, err.text);
+            break;
+        }
+        if (ring_post(group->seat, &group->tail, &descriptor))
+            client_ring_doorbell(group->client);
+        request->posted += descriptor.length;
+        if (request->posted == descriptor.call.bytes)
+            group->posting = STAILQ_NEXT(request, link);
+    }
+    return group->tail != before;
+}
+
+/* A late rank is no failure; a daemon that has hung up, or leaves a ping unanswered, is. */
+static void watch_daemon(struct cail_group *group, uint64_t now)
+{
+    struct cail_client *client = group->client;
+    struct seat *seat = group->seat;
+
+    if (now < group->next_ping)
+        return;
+    if (group->next_ping == 0 || seat->pong == seat->ping) {
+        /* The first visit only starts the clock. */
+        if (group->next_ping != 0) {
+            seat->ping++;
+            client_ring_doorbell(client);
+        }
+        group->ping_sent = now;
+    } else if (now - group->ping_sent > client->timeout_ns) {
+        client->lost = true;
+    }
+    group->next_ping = now + PING_NS;
+
+    if (!cail_connected(client))
+        group_stop(group, CAIL_CAUSE_DAEMON_LOST,
+                   client_hung_up(client) ? "its daemon has gone; see the daemon's log"
+                                          : "its daemon is silent; see \"cailctl doctor\"");
+}
+
+/* Fail every request of a stopped group. False while the daemon may be about to end a write. */
+static bool cancel_all(struct cail_group *group, uint64_t word)
+{
+    struct cail_client *client = group->client;
+    struct cail_request *request = STAILQ_FIRST(&group->requests);
+    bool writing = word & PROGRESS_WRITING;
+
+    if (writing && !client->lost)
+        return false;
+    bool may_write = writing && !client_hung_up(client);
+    /* Only the first unfinished request can have been written to, once it is posted. */
+    bool touched = (word & (PROGRESS_WRITING | PROGRESS_SPOILED)) && request->posted > 0 &&
+                   request->recv.space != SPACE_STAGING;
+
+    while (group->head != group->tail)
+        collect_piece(group, committed_of(&group->pieces[group->head % RING_SLOTS], word),
+                      !may_write);
+    group->posting = NULL;
+
+    for (; request; request = STAILQ_FIRST(&group->requests), touched = false) {
+        const struct operation *operation = &request->operation;
+        group_explain_stop(group, &request->failure);
+        request->failure.finished_bytes = request->finished;
+        request->failure.buffer_unsafe = touched && may_write;
+        request->failure.input_lost =
+            (touched || request->copy_failed) && operation->send.address == operation->recv.address;
+        finish_first(group, -ECANCELED);
+    }
+    return true;
+}
+
+/* True if anything moved. */
+static bool advance(struct cail_group *group, uint64_t word)
+{
+    bool moved = collect(group, word);
+
+    if (progress_cause(word) == CAIL_CAUSE_NONE)
+        moved |= post(group);
+    else if (!STAILQ_EMPTY(&group->requests))
+        moved |= cancel_all(group, word);
+    if (moved)
+        group->next_ping = 0;
+    return moved;
+}
+
+void request_start(struct cail_request *request, struct cail_group *group,
+                   const struct operation *operation)
+{
+    /* Not an initialiser: clearing the failure's text would show in a small call's time. */
+    request->group = group;
+    request->operation = *operation;
+    request->position = group->position;
+    request->chunk = call_chunk_bytes(&operation->call, &group->layout);
+    request->posted = request->finished = 0;
+    request->copy_failed = false;
+    request->result = operation->call.bytes == 0 ? 0 : -EINPROGRESS;
+    if (request->result == 0)
+        return;
+
+    staging_bind(request);
+    group->position += operation->call.bytes;
+    STAILQ_INSERT_TAIL(&group->requests, request, link);
+    if (!group->posting)
+        group->posting = request;
+    advance(group, group_progress(group));
+}
+
+static int result_of(const struct cail_request *request)
+{
+    if (request->result == -EIO)
+        return fail(-EIO, "%s", request->failure.message);
+    return request->result == -ECANCELED ? fail_as(-ECANCELED, &request->failure) : request->result;
+}
+
+int request_test(struct cail_request *request)
+{
+    struct cail_group *group = request->group;
+
+    if (request->result == -EINPROGRESS && !advance(group, group_progress(group)))
+        watch_daemon(group, clock_now());
+    return result_of(request);
+}
+
+/* Until @request has finished, or all requests if it is NULL. */
+static void wait_for(struct cail_group *group, const struct cail_request *request)
+{
+    struct seat *leader = group->leader;
+    struct waiter waiter = { 0 };
+
+    while (request ? request->result == -EINPROGRESS : !STAILQ_EMPTY(&group->requests)) {
+        uint64_t word = group_progress(group);
+        if (advance(group, word))
+            waiter = (struct waiter){ 0 };
+        else if (waiter_pause(&waiter, group, &leader->progress, (uint32_t)word,
+                              &leader->progress_sleepers))
+            watch_daemon(group, waiter.now);
+    }
+}
+
+int request_wait(struct cail_request *request)
+{
+    wait_for(request->group, request);
+    return result_of(request);
+}
+
+void requests_drain(struct cail_group *group)
+{
+    wait_for(group, NULL);
+}

@@ -1,0 +1,15 @@
+/* A group's hold on shared memory: this rank's seat, and the other ranks' segments. */
+#ifndef CLIENT_SEATING_H
+#define CLIENT_SEATING_H
+
+#include "libcail-client/group.h"
+
+int seating_take_seat(struct cail_group *group, struct error *err);
+
+/* Append the member at @seat of @client to group->fellows. */
+int seating_add_fellow(struct cail_group *group, uint64_t client, uint32_t seat, struct error *err);
+
+/* Leave the group and release whatever of the above it holds. */
+void seating_release(struct cail_group *group);
+
+#endif

@@ -1,0 +1,24 @@
+/* Getting a request's buffers to the daemon: by reference where it can map them, else by copy. */
+#ifndef CLIENT_STAGING_H
+#define CLIENT_STAGING_H
+
+#include "libcail-client/request.h"
+
+/* Set the request's references and path, and later release them. */
+void staging_bind(struct cail_request *request);
+void staging_unbind(struct cail_request *request);
+
+/*
+ * Cut the request's next piece and copy its input in.
+ * -EAGAIN: the group must collect a piece first. -ENOMEM, -EIO.
+ */
+int staging_load(struct cail_request *request, struct piece *ret_piece,
+                 struct descriptor *ret_descriptor, struct error *err);
+
+/* Copy out the first @length bytes of each block of @piece. */
+int staging_store(const struct piece *piece, size_t length, struct error *err);
+
+/* Without @reusable, the memory is left to a daemon that may still write it. */
+void staging_release(const struct piece *piece, bool reusable);
+
+#endif

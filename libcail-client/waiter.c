@@ -1,0 +1,37 @@
+#include "libcail-client/waiter.h"
+
+#include <sched.h>
+
+#include "proto/clock.h"
+#include "proto/futex.h"
+
+#define SPINS 128
+/* Waking takes tens of microseconds, which is little only after a wait this long. */
+#define YIELD_NS (5 * NS_PER_MS)
+#define NAP_NS NS_PER_MS
+/* An idle hook that takes this long has moved data, and should be called often. */
+#define BUSY_HOOK_NS (30 * NS_PER_US)
+
+bool waiter_pause(struct waiter *waiter, const struct cail_group *group, void *word, uint32_t seen,
+                  _Atomic uint32_t *sleepers)
+{
+    if (!group->crowded && waiter->spins < SPINS) {
+        waiter->spins++;
+        cpu_relax();
+        return false;
+    }
+
+    waiter->now = clock_now();
+    if (waiter->began == 0)
+        waiter->began = waiter->last_activity = waiter->now;
+    else if (group->idle)
+        group->idle(group->idle_arg);
+
+    if (waiter->now - waiter->last_activity < YIELD_NS)
+        sched_yield();
+    else if (!group->crowded && clock_now() - waiter->now > BUSY_HOOK_NS)
+        waiter->last_activity = waiter->now;
+    else
+        futex_sleep(word, seen, sleepers, NAP_NS);
+    return true;
+}

@@ -1,0 +1,20 @@
+/* How a rank waits: spin, then yield, then sleep in short naps, calling the idle hook throughout.
+ */
+#ifndef CLIENT_WAITER_H
+#define CLIENT_WAITER_H
+
+#include "libcail-client/group.h"
+
+/* Starts zeroed, and is zeroed again when there is progress. */
+struct waiter {
+    unsigned spins;
+    uint64_t began; /* 0 while it only spins */
+    uint64_t now;
+    uint64_t last_activity;
+};
+
+/* Pause once, while the futex @word holds @seen. True if it was more than a spin. */
+bool waiter_pause(struct waiter *waiter, const struct cail_group *group, void *word, uint32_t seen,
+                  _Atomic uint32_t *sleepers);
+
+#endif

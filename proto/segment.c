@@ -1,0 +1,62 @@
+#include "proto/segment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+int mapping_init(struct mapping *mapping, int fd, size_t bytes, struct error *err)
+{
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+    if (base == MAP_FAILED)
+        return error_set(err, -errno,
+                         "cannot map %zu MiB of shared address space: %m; check \"ulimit -v\" "
+                         "and vm.max_map_count",
+                         bytes / MIB);
+    madvise(base, bytes, MADV_DONTDUMP);
+    *mapping = (struct mapping){ base, bytes };
+    return 0;
+}
+
+void mapping_done(struct mapping *mapping)
+{
+    if (mapping->base)
+        munmap(mapping->base, mapping->bytes);
+    *mapping = (struct mapping){ 0 };
+}
+
+static int map_sealed(struct mapping *mapping, int fd, size_t least, size_t most, struct error *err)
+{
+    const int needed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct statfs filesystem;
+    struct stat status;
+
+    /* Not hugetlbfs, where touching a hole can raise SIGBUS. */
+    if (seals < 0 || (seals & needed) != needed || fstatfs(fd, &filesystem) < 0 ||
+        filesystem.f_type != TMPFS_MAGIC || fstat(fd, &status) < 0)
+        return error_set(err, -EINVAL, "shared memory must be a memfd sealed against resizing");
+    if ((size_t)status.st_size < least || (size_t)status.st_size > most)
+        return error_set(err, -EINVAL, "a memfd has %zu bytes; expected %zu to %zu",
+                         (size_t)status.st_size, least, most);
+    return mapping_init(mapping, fd, (size_t)status.st_size, err);
+}
+
+int shared_memory_map(struct shared_memory *memory, int segment_fd, int heap_fd, struct error *err)
+{
+    *memory = (struct shared_memory){ 0 };
+    int r = map_sealed(&memory->segment, segment_fd, SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX, err);
+    if (r == 0)
+        r = map_sealed(&memory->heap, heap_fd, 1, HEAP_BYTES_MAX, err);
+    if (r < 0)
+        shared_memory_done(memory);
+    return r;
+}
+
+void shared_memory_done(struct shared_memory *memory)
+{
+    mapping_done(&memory->segment);
+    mapping_done(&memory->heap);
+}
