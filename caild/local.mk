@@ -8,3 +8,11 @@ include caild/gpu/local.mk
 include caild/engine/local.mk
 include caild/control/local.mk
 include caild/cailctl/local.mk
+
+engine_libraries = caild/engine/libengine.la caild/algorithms/libalgorithms.la \
+	caild/link/liblink.la caild/gpu/libgpu.la caild/liblog.la proto/libreduce.la proto/libproto.la
+daemon_libraries = caild/control/libcontrol.la caild/config/libconfig.la $(engine_libraries)
+
+sbin_PROGRAMS += caild/caild
+caild_caild_SOURCES = caild/main.c
+caild_caild_LDADD = $(daemon_libraries)

@@ -1,0 +1,15 @@
+noinst_LTLIBRARIES += caild/control/libcontrol.la
+caild_control_libcontrol_la_SOURCES = \
+	caild/control/client.c caild/control/client.h \
+	caild/control/command.c caild/control/command.h \
+	caild/control/daemon.c caild/control/daemon.h \
+	caild/control/group.c caild/control/group.h \
+	caild/control/join.c \
+	caild/control/listener.c caild/control/listener.h \
+	caild/control/report.h \
+	caild/control/report_jobs.c \
+	caild/control/report_stalls.c \
+	caild/control/report_stats.c \
+	caild/control/report_status.c \
+	caild/control/user.c caild/control/user.h
+caild_control_libcontrol_la_LIBADD = $(LIBEVENT_LIBS) $(JANSSON_LIBS) $(SYSTEMD_LIBS)

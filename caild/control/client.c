@@ -1,0 +1,316 @@
+#include "caild/control/client.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "caild/control/command.h"
+#include "caild/control/group.h"
+#include "caild/control/report.h"
+
+/* Past max_connections, so that cailctl still works and a rank can be told of the limit. */
+#define SPARE_SOCKETS 64
+#define MESSAGES_PER_TURN 16
+
+void client_turn_away(struct daemon *daemon, int fd, int status, const char *text)
+{
+    struct message reply;
+
+    message_init(&reply, MESSAGE_HELLO);
+    reply.status = status;
+    snprintf(reply.text, sizeof(reply.text), "%s", text);
+    message_send(fd, &reply, NULL);
+    close(fd);
+    daemon->totals.refused++;
+}
+
+void client_reply(struct client *client, struct message *reply, const struct message_fds *fds)
+{
+    client->deferred = 0;
+    /* Closing here could free what the caller is using; this comes back as a hang-up. */
+    if (message_send(client->socket, reply, fds) < 0)
+        shutdown(client->socket, SHUT_RDWR);
+}
+
+void client_reply_status(struct client *client, enum message_kind kind, int status,
+                         const struct error *err)
+{
+    struct message reply;
+
+    message_init(&reply, kind);
+    reply.status = status;
+    if (status < 0)
+        snprintf(reply.text, sizeof(reply.text), "%s", err->text);
+    client_reply(client, &reply, NULL);
+}
+
+void client_unref(struct client *client)
+{
+    if (--client->references > 0)
+        return;
+    client_memory_done(&client->memory);
+    if (client->doorbell >= 0)
+        close(client->doorbell);
+    user_unref(client->user);
+    free((void *)client->seats);
+    free(client);
+}
+
+/* The other ranks take @dead at its word, so a daemon that is only exiting must not set it. */
+static void client_close(struct client *client, bool dead)
+{
+    struct daemon *daemon = client->daemon;
+
+    LIST_REMOVE(client, link);
+    event_free(client->event);
+    close(client->socket);
+    client->socket = -1;
+    client->deferred = 0;
+    message_fds_close(&client->memfds);
+    client->user->sockets--;
+
+    if (client->id != 0) {
+        struct segment_header *header = segment_header(&client->memory.shared.segment);
+        counters_add(&daemon->totals.departed, &header->counters);
+        groups_lose_client(client);
+        header->gone = dead;
+        client->user->connections--;
+    }
+    client_unref(client);
+    daemon_restart_idle_timer(daemon);
+}
+
+static int connection_limit(const struct daemon *daemon, const struct user *user, struct error *err)
+{
+    return error_set(err, -EDQUOT,
+                     "uid %u has reached max_connections (%" PRIu64 "); raise it in cail.conf",
+                     user->account.uid, daemon->config.max_connections);
+}
+
+static int admit(struct client *client, const struct message *hello, const struct message_fds *fds,
+                 struct error *err)
+{
+    struct daemon *daemon = client->daemon;
+
+    if (hello->hello.segment_version != SEGMENT_VERSION)
+        return error_set(err, -EPROTO,
+                         "the daemon has ring version %u and this program %u; install the same "
+                         "CAIL release for both and restart caild",
+                         SEGMENT_VERSION, hello->hello.segment_version);
+    if (daemon->state != DAEMON_SERVING)
+        return groups_refusal(daemon, err);
+    if (client->user->connections >= daemon->config.max_connections)
+        return connection_limit(daemon, client->user, err);
+    if (fds->count != 2)
+        return error_set(err, -EINVAL, "HELLO must carry two memfds");
+
+    int r = shared_memory_map(&client->memory.shared, fds->fd[0], fds->fd[1], err);
+    if (r < 0)
+        return r;
+    client->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (client->doorbell < 0)
+        return error_set(err, -EDQUOT, NO_DESCRIPTOR_TEXT);
+    client->memory.gpu = gpu_client_new(daemon->gpus, client->user->account.uid);
+    return client->memory.gpu ? 0 : error_set(err, -ENOMEM, "caild is out of memory");
+}
+
+static int welcome(struct client *client, const struct message *hello, struct message_fds *fds,
+                   struct error *err)
+{
+    struct daemon *daemon = client->daemon;
+    struct message reply;
+
+    int r = admit(client, hello, fds, err);
+    if (r < 0)
+        return r;
+
+    client->id = ++daemon->last_client_id;
+    client->memfds = *fds;
+    fds->count = 0;
+    memcpy(client->job, hello->hello.job, sizeof(client->job));
+    text_sanitize(client->job, sizeof(client->job));
+    client->user->connections++;
+    daemon->totals.accepted++;
+
+    message_init(&reply, MESSAGE_HELLO);
+    reply.welcome.client = client->id;
+    reply.welcome.timeout_ms = (uint32_t)daemon->config.timeout_s * 1000;
+    reply.welcome.processors = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+    reply.welcome.tuning = daemon->config.tuning;
+    worker_enter(&daemon->workers[0]);
+    network_card(daemon->network, client->user->account.uid, &reply.welcome.card);
+    worker_leave(&daemon->workers[0], false);
+    client_reply(client, &reply, &(struct message_fds){ { client->doorbell }, 1 });
+    return 0;
+}
+
+static void start_export(struct client *client, const struct message *request)
+{
+    struct error err;
+
+    int r = gpu_client_export(client->memory.gpu, &request->export, &err);
+    if (r == 0)
+        r = gpu_client_export_verdict(client->memory.gpu, &err);
+    if (r == -EINPROGRESS)
+        client->deferred = MESSAGE_EXPORT;
+    else
+        client_reply_status(client, MESSAGE_EXPORT, r, &err);
+}
+
+void clients_follow_up(struct daemon *daemon)
+{
+    struct client *client;
+    struct error err;
+
+    LIST_FOREACH(client, &daemon->clients, link) {
+        int r = client->deferred == MESSAGE_EXPORT
+                    ? gpu_client_export_verdict(client->memory.gpu, &err)
+                    : -EINPROGRESS;
+        if (r != -EINPROGRESS)
+            client_reply_status(client, MESSAGE_EXPORT, r, &err);
+    }
+}
+
+/* A failure ends the connection; a refusal that the client can live with is a reply. */
+static int handle(struct client *client, const struct message *request, struct message_fds *fds,
+                  struct error *err)
+{
+    if (client->id == 0 && request->kind == MESSAGE_HELLO)
+        return welcome(client, request, fds, err);
+    if (client->id == 0 && request->kind == MESSAGE_COMMAND) {
+        command_run(client, request->text);
+        return 0;
+    }
+    /* A client that has given up on a reply still leaves its groups. */
+    if (client->id == 0 || (client->deferred != 0 && request->kind != MESSAGE_LEAVE))
+        return error_set(err, -EBADMSG, "a request came out of turn");
+
+    switch (request->kind) {
+    case MESSAGE_JOIN:
+        client_reply_status(client, MESSAGE_JOIN, group_join(client, request, err), err);
+        return 0;
+    case MESSAGE_OPEN:
+        return group_open(client, request->seat, err);
+    case MESSAGE_FELLOW:
+        return group_introduce(client, request->seat, request->fellow.client, err);
+    case MESSAGE_LEAVE:
+        return group_leave(client, request->seat, err);
+    case MESSAGE_EXPORT:
+        start_export(client, request);
+        return 0;
+    default:
+        return error_set(err, -EBADMSG, "unknown request %u", request->kind);
+    }
+}
+
+/* 1 after a message, 0 if none was waiting, negative if the client has been closed. */
+static int serve_one(struct client *client)
+{
+    struct message request;
+    struct message_fds fds;
+    struct error err;
+
+    int r = message_receive(client->socket, &request, &fds);
+    if (r == -EAGAIN)
+        return 0;
+    if (r == 0)
+        r = handle(client, &request, &fds, &err);
+    else if (r == -EPROTO)
+        error_format(&err, "it speaks socket protocol %u, not %u", request.version,
+                     MESSAGE_VERSION);
+    else if (r == -EMFILE)
+        r = error_set(&err, -EDQUOT, NO_DESCRIPTOR_TEXT);
+    else
+        error_format(&err, "it sent something that is not a CAIL message");
+    message_fds_close(&fds);
+    if (r == 0)
+        return 1;
+
+    if (r != -ECONNRESET) {
+        client_reply_status(client, MESSAGE_HELLO, r, &err);
+        client->daemon->totals.refused++;
+        if (r != -ESHUTDOWN)
+            user_warn(client->user, "refused a client", err.text);
+    }
+    client_close(client, true);
+    return r;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *client)
+{
+    (void)fd, (void)what;
+    for (int i = 0; i < MESSAGES_PER_TURN && serve_one(client) > 0; i++)
+        continue;
+}
+
+static int attach(struct client *client, struct error *err)
+{
+    struct daemon *daemon = client->daemon;
+    struct ucred peer;
+
+    if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) <
+        0)
+        return error_set(err, -errno, "cannot identify the client: %m");
+    client->pid = peer.pid;
+    client->user = user_ref(daemon, peer.uid);
+    if (!client->user)
+        return error_set(err, -ENOMEM, "caild is out of memory");
+    if (client->user->sockets >= daemon->config.max_connections + SPARE_SOCKETS)
+        return connection_limit(daemon, client->user, err);
+
+    client->event =
+        event_new(daemon->base, client->socket, EV_READ | EV_PERSIST, on_readable, client);
+    if (!client->event || event_add(client->event, NULL) < 0)
+        return error_set(err, -ENOMEM, "caild is out of memory");
+    return 0;
+}
+
+void client_accept(struct daemon *daemon, int fd)
+{
+    struct client *client = malloc(sizeof(*client));
+    struct error err;
+
+    if (!client) {
+        client_turn_away(daemon, fd, -ENOMEM, "caild is out of memory");
+        return;
+    }
+    *client = (struct client){ .daemon = daemon, .references = 1, .socket = fd, .doorbell = -1 };
+
+    int r = attach(client, &err);
+    if (r != 0) {
+        if (client->event)
+            event_free(client->event);
+        if (client->user)
+            user_unref(client->user);
+        free(client);
+        client_turn_away(daemon, fd, r, err.text);
+        return;
+    }
+    client->user->sockets++;
+    client->memory.account = &client->user->account;
+    LIST_INSERT_HEAD(&daemon->clients, client, link);
+    daemon_restart_idle_timer(daemon);
+}
+
+void clients_reap(struct daemon *daemon)
+{
+    for (struct client *next, *client = LIST_FIRST(&daemon->clients); client; client = next) {
+        struct pollfd state = { .fd = client->socket, .events = POLLRDHUP };
+        next = LIST_NEXT(client, link);
+        if (client->id != 0 && poll(&state, 1, 0) > 0)
+            while (serve_one(client) > 0)
+                continue;
+    }
+}
+
+void clients_close_all(struct daemon *daemon)
+{
+    for (struct client *next, *client = LIST_FIRST(&daemon->clients); client; client = next) {
+        next = LIST_NEXT(client, link);
+        client_close(client, false);
+    }
+}

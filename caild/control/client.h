@@ -1,0 +1,54 @@
+/* A connection to the daemon's socket: a rank, once it has said HELLO, or else cailctl. */
+#ifndef CAILD_CLIENT_H
+#define CAILD_CLIENT_H
+
+#include "caild/control/user.h"
+
+#define NO_DESCRIPTOR_TEXT "caild has no free descriptor; raise LimitNOFILE= in caild.service"
+
+struct membership;
+
+struct client {
+    LIST_ENTRY(client) link; /* while it is connected */
+    struct daemon *daemon;
+    struct user *user;
+    pid_t pid;
+    /* The connection's, and one for each membership: a pipeline may outlive a dead rank. */
+    unsigned references;
+
+    int socket; /* -1 once it has gone */
+    struct event *event;
+    enum message_kind deferred; /* the request that still awaits its reply, or 0 */
+
+    uint64_t id; /* 0 before HELLO */
+    char job[JOB_LABEL_MAX];
+    struct message_fds memfds;
+    int doorbell;
+    struct client_memory memory;
+    struct worker *worker; /* for the one-node groups that it leads */
+
+    struct membership **seats; /* by index */
+    size_t seat_capacity;
+    uint64_t caused_wait_ns; /* in groups that are over */
+};
+
+/* Both take @fd. */
+void client_accept(struct daemon *daemon, int fd);
+void client_turn_away(struct daemon *daemon, int fd, int status, const char *text);
+
+/* @reply is from message_init(). A client that does not read its replies is disconnected soon. */
+void client_reply(struct client *client, struct message *reply, const struct message_fds *fds);
+void client_reply_status(struct client *client, enum message_kind kind, int status,
+                         const struct error *err);
+
+void client_unref(struct client *client);
+
+/* Answer the exports that have their verdict. */
+void clients_follow_up(struct daemon *daemon);
+
+/* Act now on hang-ups that are waiting their turn, so that a report is exact. */
+void clients_reap(struct daemon *daemon);
+
+void clients_close_all(struct daemon *daemon);
+
+#endif

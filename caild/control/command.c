@@ -1,0 +1,127 @@
+#include "caild/control/command.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "caild/control/group.h"
+#include "caild/control/report.h"
+#include "caild/log.h"
+
+static json_t *drain(struct daemon *daemon, const struct user *asker)
+{
+    daemon_drain(daemon);
+    return report_status(daemon, asker);
+}
+
+static json_t *resume(struct daemon *daemon, const struct user *asker)
+{
+    daemon_resume(daemon);
+    return report_status(daemon, asker);
+}
+
+static void add_held(void *held, const char *key)
+{
+    json_array_append_new(held, json_string(key));
+}
+
+static json_t *split_lines(char *text)
+{
+    json_t *lines = json_array();
+
+    for (char *rest, *line = strtok_r(text, "\n", &rest); line;
+         line = strtok_r(NULL, "\n", &rest)) {
+        log_error("%s", line);
+        json_array_append_new(lines, json_text(line));
+    }
+    return lines;
+}
+
+static json_t *reload(struct daemon *daemon, const struct user *asker)
+{
+    char *text = NULL;
+    size_t length;
+    FILE *problems = open_memstream(&text, &length);
+
+    (void)asker;
+    if (!problems)
+        return NULL;
+    json_t *held = json_array();
+    int r = daemon_reload(daemon, problems, add_held, held);
+    fclose(problems);
+
+    json_t *result = r < 0 ? json_pack("{s:o}", "problems", split_lines(text))
+                           : json_pack("{s:O}", "held", held);
+    json_decref(held);
+    free(text);
+    return result;
+}
+
+static const struct command {
+    const char *name;
+    json_t *(*run)(struct daemon *daemon, const struct user *asker);
+    bool privileged;
+} commands[] = {
+    { "status", report_status, false }, { "stats", report_stats, false },
+    { "jobs", report_jobs, false },     { "stalls", report_stalls, false },
+    { "peers", report_peers, false },   { "reload", reload, true },
+    { "drain", drain, true },           { "resume", resume, true },
+};
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)
+        if (strcmp(commands[i].name, name) == 0)
+            return &commands[i];
+    return NULL;
+}
+
+/* In a memfd, so that a large answer to a slow reader never holds up the loop. */
+static int reply_with(struct client *client, const json_t *result, struct error *err)
+{
+    struct message reply;
+    char *text = json_dumps(result, JSON_COMPACT);
+    size_t length = text ? strlen(text) : 0;
+    int fd = memfd_create("cail-report", MFD_CLOEXEC);
+    int r = 0;
+
+    if (fd < 0)
+        r = error_set(err, -EDQUOT, NO_DESCRIPTOR_TEXT);
+    else if (!text || pwrite(fd, text, length, 0) != (ssize_t)length)
+        r = error_set(err, -ENOMEM, "caild is out of memory");
+
+    if (r == 0) {
+        message_init(&reply, MESSAGE_COMMAND);
+        if (json_object_get(result, "problems")) {
+            reply.status = -EINVAL;
+            strcpy(reply.text, "the configuration has errors, so the old settings stay");
+        }
+        client_reply(client, &reply, &(struct message_fds){ { fd }, 1 });
+    }
+    if (fd >= 0)
+        close(fd);
+    free(text);
+    return r;
+}
+
+void command_run(struct client *client, const char *name)
+{
+    const struct command *command = find_command(name);
+    struct error err;
+    int r;
+
+    if (!command) {
+        r = error_set(&err, -ENOSYS, "this caild has no command \"%s\"; upgrade it", name);
+    } else if (command->privileged && !user_is_administrator(client->user)) {
+        r = error_set(&err, -EPERM, "only root and the daemon's own user may %s", name);
+    } else {
+        clients_reap(client->daemon);
+        groups_follow_up(client->daemon);
+        json_t *result = command->run(client->daemon, client->user);
+        r = reply_with(client, result, &err);
+        json_decref(result);
+    }
+    if (r < 0)
+        client_reply_status(client, MESSAGE_COMMAND, r, &err);
+}

@@ -1,0 +1,311 @@
+/* Starting, reloading and stopping. */
+#include "caild/control/daemon.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "caild/config/placement.h"
+#include "caild/control/client.h"
+#include "caild/control/group.h"
+#include "caild/control/listener.h"
+#include "caild/log.h"
+
+#define STOP_POLL_US 5000
+
+static void tell_control_thread(void *arg)
+{
+    eventfd_write(((struct daemon *)arg)->news_fd, 1);
+}
+
+static bool network_is_flushed(struct daemon *daemon)
+{
+    worker_enter(&daemon->workers[0]);
+    bool flushed = network_flushed(daemon->network);
+    worker_leave(&daemon->workers[0], false);
+    return flushed;
+}
+
+static void on_stop_poll(evutil_socket_t fd, short what, void *arg)
+{
+    struct daemon *daemon = arg;
+
+    (void)fd, (void)what;
+    if (groups_running(daemon) == 0 && network_is_flushed(daemon)) {
+        event_base_loopbreak(daemon->base);
+    } else if (clock_now() > daemon->stop_deadline) {
+        log_warning("stopping with calls unfinished; their jobs finish them natively");
+        event_base_loopbreak(daemon->base);
+    }
+}
+
+static void begin_stop(struct daemon *daemon, int exit_status)
+{
+    if (daemon->state == DAEMON_STOPPING)
+        return;
+    sd_notify(0, "STOPPING=1");
+    daemon->state = DAEMON_STOPPING;
+    daemon->exit_status = exit_status;
+    daemon->stop_deadline = clock_now() + daemon->config.timeout_s * NS_PER_S;
+    groups_drain(daemon);
+    event_add(daemon->stop_poll, &(struct timeval){ .tv_usec = STOP_POLL_US });
+}
+
+void daemon_drain(struct daemon *daemon)
+{
+    if (daemon->state != DAEMON_SERVING)
+        return;
+    log_info("draining: jobs go on natively until \"cailctl resume\"");
+    sd_notify(0, "STATUS=Draining");
+    daemon->state = DAEMON_DRAINING;
+    groups_drain(daemon);
+}
+
+void daemon_resume(struct daemon *daemon)
+{
+    if (daemon->state != DAEMON_DRAINING)
+        return;
+    log_info("serving again");
+    sd_notify(0, "STATUS=Serving");
+    daemon->state = DAEMON_SERVING;
+}
+
+static void apply_settings(struct daemon *daemon)
+{
+    const struct config *config = &daemon->config;
+
+    log_set_level((int)config->log_level);
+    gpus_set_user_limit(daemon->gpus, config->max_device_memory);
+    users_apply_limits(daemon);
+    for (size_t i = 0; i < daemon->worker_count; i++) {
+        worker_enter(&daemon->workers[i]);
+        daemon->workers[i].engine.spin_ns = config->spin_us * NS_PER_US;
+        if (i == 0)
+            network_set_timeout(daemon->network, config->timeout_s * NS_PER_S);
+        worker_leave(&daemon->workers[i], true);
+    }
+}
+
+static void override_socket(const struct invocation *invocation, struct config *config)
+{
+    if (invocation->socket)
+        snprintf(config->socket, sizeof(config->socket), "%s", invocation->socket);
+}
+
+int daemon_reload(struct daemon *daemon, FILE *problems,
+                  void (*on_held)(void *arg, const char *key), void *arg)
+{
+    struct config fresh;
+
+    sd_notify(0, "RELOADING=1");
+    int r = config_load(daemon->invocation.config_path, problems, &fresh);
+    if (r == 0) {
+        override_socket(&daemon->invocation, &fresh);
+        config_reload(&daemon->config, &fresh, on_held, arg);
+        apply_settings(daemon);
+        log_info("reloaded the configuration");
+    } else {
+        log_error("the configuration has errors, so the old settings stay; see "
+                  "\"caild --check-config\"");
+    }
+    sd_notify(0, "READY=1");
+    return r;
+}
+
+static void log_held(void *arg, const char *key)
+{
+    (void)arg;
+    log_warning("%s takes effect at the next restart", key);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *arg)
+{
+    (void)what;
+    if (number == SIGHUP)
+        daemon_reload(arg, stderr, log_held, NULL);
+    else
+        begin_stop(arg, EXIT_SUCCESS);
+}
+
+static void on_news(evutil_socket_t fd, short what, void *arg)
+{
+    struct daemon *daemon = arg;
+    struct error why;
+    eventfd_t count;
+
+    (void)what;
+    eventfd_read(fd, &count);
+    groups_follow_up(daemon);
+    clients_follow_up(daemon);
+    if (daemon->state != DAEMON_STOPPING && gpus_broken(daemon->gpus, &why)) {
+        log_error("exiting for a restart, which CUDA needs after this error: %s", why.text);
+        begin_stop(daemon, EXIT_FAILURE);
+    }
+}
+
+/* A worker that is stuck in one turn leaves the watchdog unfed, and systemd restarts the daemon. */
+static void on_watchdog(evutil_socket_t fd, short what, void *arg)
+{
+    struct daemon *daemon = arg;
+
+    (void)fd, (void)what;
+    for (size_t i = 0; i < daemon->worker_count; i++) {
+        uint64_t since = daemon->workers[i].busy_since;
+        if (since != 0 && clock_now() - since > daemon->config.timeout_s * NS_PER_S)
+            return;
+    }
+    sd_notify(0, "WATCHDOG=1");
+}
+
+static void on_idle(evutil_socket_t fd, short what, void *arg)
+{
+    (void)fd, (void)what;
+    log_info("no client for %u s; leaving", ((struct daemon *)arg)->invocation.idle_exit_s);
+    begin_stop(arg, EXIT_SUCCESS);
+}
+
+void daemon_restart_idle_timer(struct daemon *daemon)
+{
+    if (daemon->invocation.idle_exit_s > 0 && LIST_EMPTY(&daemon->clients))
+        event_add(daemon->idle_exit, &(struct timeval){ .tv_sec = daemon->invocation.idle_exit_s });
+    else
+        event_del(daemon->idle_exit);
+}
+
+static int make_events(struct daemon *daemon, struct error *err)
+{
+    static const int signals[] = { SIGTERM, SIGINT, SIGHUP };
+    struct event_base *base = daemon->base = event_base_new();
+    uint64_t watchdog_us;
+
+    daemon->news_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!base || daemon->news_fd < 0)
+        return error_set(err, -EMFILE, "cannot set up the event loop; check \"ulimit -n\"");
+
+    daemon->news = event_new(base, daemon->news_fd, EV_READ | EV_PERSIST, on_news, daemon);
+    daemon->watchdog = event_new(base, -1, EV_PERSIST, on_watchdog, daemon);
+    daemon->stop_poll = event_new(base, -1, EV_PERSIST, on_stop_poll, daemon);
+    daemon->idle_exit = event_new(base, -1, 0, on_idle, daemon);
+    bool made = daemon->news && daemon->watchdog && daemon->stop_poll && daemon->idle_exit &&
+                event_add(daemon->news, NULL) == 0;
+    for (size_t i = 0; made && i < sizeof(signals) / sizeof(*signals); i++) {
+        daemon->signals[i] = evsignal_new(base, signals[i], on_signal, daemon);
+        made = daemon->signals[i] && event_add(daemon->signals[i], NULL) == 0;
+    }
+    if (!made)
+        return error_set(err, -ENOMEM, "out of memory");
+
+    if (sd_watchdog_enabled(0, &watchdog_us) > 0)
+        event_add(daemon->watchdog, &(struct timeval){ (time_t)(watchdog_us / 2 / 1000000),
+                                                       (suseconds_t)(watchdog_us / 2 % 1000000) });
+    return 0;
+}
+
+static int make_network(struct daemon *daemon, struct error *err)
+{
+    const struct config *config = &daemon->config;
+    struct network_events events = engine_network_events(&daemon->workers[0].engine);
+    struct network_settings settings = { .listen = config->listen,
+                                         .key_file = config->key_file,
+                                         .transport = (enum transport_choice)config->transport,
+                                         .timeout_ns = config->timeout_s * NS_PER_S };
+
+    int r = network_new(&settings, &events, &daemon->network, err);
+    if (r == 0)
+        network_card(daemon->network, 0, &daemon->card);
+    return r;
+}
+
+static int start_data_plane(struct daemon *daemon, struct error *err)
+{
+    struct gpus_settings settings = { daemon->config.max_device_memory, tell_control_thread,
+                                      daemon };
+    pthread_t threads[WORKERS_MAX];
+    int r = 0;
+
+    daemon->workers = calloc(daemon->config.workers, sizeof(*daemon->workers));
+    if (!daemon->workers || gpus_new(&settings, &daemon->gpus) < 0)
+        return error_set(err, -ENOMEM, "out of memory");
+    while (r == 0 && daemon->worker_count < daemon->config.workers)
+        r = worker_init(&daemon->workers[daemon->worker_count++], daemon->gpus, tell_control_thread,
+                        daemon, err);
+    if (r == 0)
+        r = make_network(daemon, err);
+    for (size_t i = 0; r == 0 && i < daemon->worker_count; i++) {
+        r = worker_start(&daemon->workers[i], i == 0 ? daemon->network : NULL, err);
+        threads[i] = daemon->workers[i].thread;
+    }
+    return r < 0 ? r
+                 : placement_bind(daemon->config.worker_cpus, threads, daemon->worker_count, err);
+}
+
+int daemon_init(struct daemon *daemon, const struct invocation *invocation,
+                const struct config *config, struct error *err)
+{
+    *daemon = (struct daemon){
+        .invocation = *invocation, .config = *config, .started = clock_now(), .news_fd = -1
+    };
+    override_socket(invocation, &daemon->config);
+    log_set_level((int)config->log_level);
+    gethostname(daemon->host, sizeof(daemon->host) - 1);
+    text_sanitize(daemon->host, sizeof(daemon->host));
+
+    /* The socket's lock comes first: a second daemon should not get as far as the port. */
+    int r = make_events(daemon, err);
+    if (r == 0)
+        r = listener_new(daemon, &daemon->listener, err);
+    if (r == 0)
+        r = start_data_plane(daemon, err);
+    if (r == 0)
+        apply_settings(daemon);
+    return r;
+}
+
+int daemon_run(struct daemon *daemon)
+{
+    log_info("%s serving on %s with %zu worker%s, %s", PACKAGE_STRING, daemon->config.socket,
+             daemon->worker_count, daemon->worker_count == 1 ? "" : "s", reduce_instruction_set());
+    sd_notify(0, "READY=1\nSTATUS=Serving");
+    daemon_restart_idle_timer(daemon);
+    event_base_dispatch(daemon->base);
+    log_info("stopped");
+    return daemon->exit_status;
+}
+
+static void free_event(struct event *event)
+{
+    if (event)
+        event_free(event);
+}
+
+void daemon_done(struct daemon *daemon)
+{
+    listener_free(daemon->listener);
+    for (size_t i = 0; i < daemon->worker_count; i++)
+        worker_stop(&daemon->workers[i]);
+    /* A GPU or a peer may still be writing an unfinished call; only the exit ends that safely. */
+    if (groups_running(daemon) > 0)
+        _exit(daemon->exit_status);
+
+    clients_close_all(daemon);
+    for (size_t i = 0; i < daemon->worker_count; i++)
+        worker_done(&daemon->workers[i]);
+    free(daemon->workers);
+    network_free(daemon->network);
+    if (daemon->gpus)
+        gpus_free(daemon->gpus);
+
+    for (size_t i = 0; i < sizeof(daemon->signals) / sizeof(struct event *); i++)
+        free_event(daemon->signals[i]);
+    free_event(daemon->news);
+    free_event(daemon->watchdog);
+    free_event(daemon->idle_exit);
+    free_event(daemon->stop_poll);
+    if (daemon->base)
+        event_base_free(daemon->base);
+    if (daemon->news_fd >= 0)
+        close(daemon->news_fd);
+}

@@ -1,0 +1,80 @@
+/* The control plane's state. It belongs to the thread that runs the libevent loop. */
+#ifndef CAILD_DAEMON_H
+#define CAILD_DAEMON_H
+
+#include <event2/event.h>
+#include <sys/queue.h>
+
+#include "caild/config/config.h"
+#include "caild/engine/worker.h"
+#include "proto/counters.h"
+
+enum daemon_state {
+    DAEMON_SERVING,
+    DAEMON_DRAINING,
+    DAEMON_STOPPING
+};
+
+struct totals {
+    struct counters departed; /* of clients that have gone */
+    uint64_t accepted, refused;
+    uint64_t formed;
+    uint64_t stopped[CAIL_CAUSE_COUNT];
+};
+
+/* What the command line adds to the configuration. */
+struct invocation {
+    const char *config_path; /* NULL for the default */
+    const char *socket;      /* NULL to take the configuration's */
+    unsigned idle_exit_s;    /* 0 to stay */
+};
+
+struct daemon {
+    struct invocation invocation;
+    struct config config;
+    enum daemon_state state;
+    int exit_status;
+    uint64_t started;
+    char host[64];
+    struct card card; /* for no user in particular */
+
+    struct event_base *base;
+    struct listener *listener;
+    struct event *signals[3];
+    struct event *news, *watchdog, *idle_exit, *stop_poll;
+    int news_fd; /* workers and the GPU thread write it when there is something to follow up */
+    uint64_t stop_deadline;
+
+    struct gpus *gpus;
+    struct network *network; /* belongs to workers[0] */
+    struct worker *workers;
+    size_t worker_count, next_worker;
+
+    LIST_HEAD(, user) users;
+    LIST_HEAD(, client) clients;
+    LIST_HEAD(, group) groups;
+    void *forming; /* a tsearch() tree of the groups that members can still join */
+    uint64_t last_client_id;
+    struct totals totals;
+};
+
+/* -EINVAL if the configuration is at fault. After a failure, too, call daemon_done(). */
+int daemon_init(struct daemon *daemon, const struct invocation *invocation,
+                const struct config *config, struct error *err);
+void daemon_done(struct daemon *daemon);
+
+/* Serve until told to stop, and return the exit status. */
+int daemon_run(struct daemon *daemon);
+
+/* Send running groups native and take no new ones, or take them again. */
+void daemon_drain(struct daemon *daemon);
+void daemon_resume(struct daemon *daemon);
+
+/* Read the configuration again. See config_load() and config_reload(). */
+int daemon_reload(struct daemon *daemon, FILE *problems,
+                  void (*on_held)(void *arg, const char *key), void *arg);
+
+/* A connection has come or gone. */
+void daemon_restart_idle_timer(struct daemon *daemon);
+
+#endif

@@ -1,0 +1,295 @@
+/* A group from its opening to its end. */
+#include "caild/control/group.h"
+
+#include <errno.h>
+
+static void release_member(struct membership *member)
+{
+    struct client *client = member->client;
+
+    client->caused_wait_ns += membership_seat(member)->caused_wait_ns;
+    membership_seat(member)->released = 1;
+    client->seats[member->seat] = NULL;
+    client->user->memberships--;
+    member->client = NULL;
+    client_unref(client);
+}
+
+/* Let go of what an ended group no longer needs, which may be all of it. */
+static void tidy(struct group *group)
+{
+    if (group->state != GROUP_ENDED)
+        return;
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        struct membership *member = &group->members[i];
+        if (member->client && (group->present == 0 || member->client->socket < 0))
+            release_member(member);
+    }
+    if (group->present == 0)
+        group_free(group);
+}
+
+static void answer_open(struct membership *member)
+{
+    const struct group *group = member->group;
+    struct message reply;
+
+    member->awaits_open = false;
+    if (group->state == GROUP_ENDED) {
+        client_reply_status(member->client, MESSAGE_OPEN, group->end_status, &group->end_reason);
+        return;
+    }
+    message_init(&reply, MESSAGE_OPEN);
+    reply.opened.assist = group->assist;
+    client_reply(member->client, &reply, NULL);
+}
+
+static void enter_state(struct group *group, enum group_state state)
+{
+    group_close_to_joiners(group);
+    group->state = state;
+    if (state == GROUP_RUNNING)
+        group->daemon->totals.formed++;
+    for (uint32_t i = 0; state != GROUP_OPENING && i < group->member_count; i++)
+        if (group->members[i].present && group->members[i].awaits_open)
+            answer_open(&group->members[i]);
+}
+
+static void end_group(struct group *group, int status, const char *reason)
+{
+    group->end_status = status;
+    error_format(&group->end_reason, "%s", reason);
+    enter_state(group, GROUP_ENDED);
+}
+
+static void note_retirement(struct group *group, enum cail_cause cause, const struct error *reason)
+{
+    if (group->state == GROUP_RUNNING)
+        group->daemon->totals.stopped[cause]++;
+    if (cause != CAIL_CAUSE_MEMBER_LEFT && cause != CAIL_CAUSE_DRAINED)
+        user_warn(group->user, "a group has stopped", reason->text);
+    end_group(group,
+              cause == CAIL_CAUSE_DRAINED     ? -ESHUTDOWN
+              : cause == CAIL_CAUSE_LINK_LOST ? -EHOSTUNREACH
+                                              : -ECONNABORTED,
+              reason->text);
+}
+
+/* Catch up with the pipeline. The worker's lock is held. */
+static void follow_pipeline(struct group *group)
+{
+    struct pipeline *pipeline = group->pipeline;
+
+    if (pipeline->state == PIPELINE_RETIRED) {
+        note_retirement(group, pipeline->cause, &pipeline->reason);
+        worker_remove(group->worker, pipeline);
+        group->pipeline = NULL;
+    } else if (pipeline->state == PIPELINE_RUNNING && group->state == GROUP_OPENING) {
+        enter_state(group, GROUP_RUNNING);
+    }
+}
+
+/* One job's groups share a worker, which leaves the others asleep or free for other jobs. */
+static struct worker *choose_worker(struct group *group)
+{
+    struct daemon *daemon = group->daemon;
+    struct client *leader = group->members[0].client;
+
+    if (group->roster.layout.nodes > 1)
+        return &daemon->workers[0];
+    if (!leader->worker)
+        leader->worker = &daemon->workers[++daemon->next_worker % daemon->worker_count];
+    return leader->worker;
+}
+
+static struct pipeline *make_pipeline(struct group *group)
+{
+    struct pipeline *pipeline = pipeline_new(group->id, &group->user->account, &group->roster);
+
+    if (!pipeline)
+        return NULL;
+    pipeline->owner = group;
+    for (uint32_t i = 0; i < group->member_count; i++) {
+        const struct membership *member = &group->members[i];
+        pipeline->members[i] = (struct member){ .seat = membership_seat(member),
+                                                .memory = &member->client->memory,
+                                                .rank = membership_rank(member),
+                                                .pid = member->client->pid,
+                                                .doorbell = member->client->doorbell };
+    }
+    return pipeline;
+}
+
+static void start_pipeline(struct group *group)
+{
+    struct pipeline *pipeline = make_pipeline(group);
+    struct error err;
+
+    if (!pipeline) {
+        end_group(group, -ENOMEM, "caild is out of memory");
+        return;
+    }
+    group->worker = choose_worker(group);
+    worker_enter(group->worker);
+    int r = worker_add(group->worker, pipeline, &err);
+    if (r < 0) {
+        worker_remove(group->worker, pipeline);
+        user_warn(group->user, "a group could not be formed", err.text);
+        end_group(group, r, err.text);
+    } else {
+        group->pipeline = pipeline;
+        enter_state(group, GROUP_OPENING);
+        follow_pipeline(group);
+    }
+    worker_leave(group->worker, true);
+}
+
+static int find_member(struct client *client, uint32_t seat, struct membership **ret_member,
+                       struct error *err)
+{
+    if (seat >= client->seat_capacity || !client->seats[seat] || !client->seats[seat]->present)
+        return error_set(err, -EBADMSG, "seat %u is in no group", seat);
+    *ret_member = client->seats[seat];
+    return 0;
+}
+
+int group_open(struct client *client, uint32_t seat, struct error *err)
+{
+    struct membership *member;
+
+    int r = find_member(client, seat, &member, err);
+    if (r != 0)
+        return r;
+
+    struct group *group = member->group;
+    client->deferred = MESSAGE_OPEN;
+    member->awaits_open = true;
+    if (group->state == GROUP_FORMING && group->joined < group->member_count)
+        end_group(group, -EINVAL, "the group was opened before all its ranks had joined");
+    else if (group->state == GROUP_FORMING)
+        start_pipeline(group);
+    else if (group->state != GROUP_OPENING)
+        answer_open(member);
+    return 0;
+}
+
+int group_introduce(struct client *client, uint32_t seat, uint64_t fellow, struct error *err)
+{
+    struct membership *member;
+    struct message reply;
+
+    int r = find_member(client, seat, &member, err);
+    if (r != 0)
+        return r;
+
+    for (uint32_t i = 0; i < member->group->member_count; i++) {
+        const struct membership *other = &member->group->members[i];
+        if (other->present && other->client->id == fellow) {
+            message_init(&reply, MESSAGE_FELLOW);
+            client_reply(client, &reply, &other->client->memfds);
+            return 0;
+        }
+    }
+    error_format(err, "another rank has left the group");
+    client_reply_status(client, MESSAGE_FELLOW, -ECONNABORTED, err);
+    return 0;
+}
+
+static void depart(struct membership *member, enum cail_cause cause, const char *verb)
+{
+    struct group *group = member->group;
+    struct error reason;
+
+    error_format(&reason, "rank %u (pid %d on %s) has %s", membership_rank(member),
+                 member->client->pid, group->daemon->host, verb);
+    if (member->awaits_open)
+        member->client->deferred = 0;
+    member->present = false;
+    group->present--;
+
+    if (group->pipeline) {
+        worker_enter(group->worker);
+        pipeline_stop(group->pipeline, cause, reason.text);
+        /* At once, so that the ranks see the cause before anything that follows from it. */
+        pipeline_advance(group->pipeline);
+        worker_leave(group->worker, true);
+    } else if (group->state == GROUP_FORMING) {
+        end_group(group, -ECONNABORTED, reason.text);
+    }
+    tidy(group);
+}
+
+int group_leave(struct client *client, uint32_t seat, struct error *err)
+{
+    struct membership *member;
+
+    int r = find_member(client, seat, &member, err);
+    if (r == 0)
+        depart(member, CAIL_CAUSE_MEMBER_LEFT, "left the group");
+    return r;
+}
+
+void groups_lose_client(struct client *client)
+{
+    for (size_t seat = 0; seat < client->seat_capacity; seat++) {
+        struct membership *member = client->seats[seat];
+        if (member && member->present && !membership_seat(member)->left)
+            depart(member, CAIL_CAUSE_MEMBER_DIED, "died");
+        else if (member && member->present)
+            depart(member, CAIL_CAUSE_MEMBER_LEFT, "left the group");
+        else if (member)
+            tidy(member->group);
+    }
+}
+
+void groups_follow_up(struct daemon *daemon)
+{
+    for (struct worker *worker = daemon->workers; worker < daemon->workers + daemon->worker_count;
+         worker++) {
+        for (;;) {
+            worker_enter(worker);
+            struct pipeline *pipeline = engine_take_news(&worker->engine);
+            struct group *group = pipeline ? pipeline->owner : NULL;
+            if (group)
+                follow_pipeline(group);
+            worker_leave(worker, false);
+            if (!group)
+                break;
+            tidy(group);
+        }
+    }
+}
+
+int groups_refusal(const struct daemon *daemon, struct error *err)
+{
+    return error_set(err, -ESHUTDOWN, "caild on %s is %s", daemon->host,
+                     daemon->state == DAEMON_DRAINING ? "drained until \"cailctl resume\""
+                                                      : "stopping");
+}
+
+void groups_drain(struct daemon *daemon)
+{
+    struct group *group;
+    struct error reason;
+    int status = groups_refusal(daemon, &reason);
+
+    LIST_FOREACH(group, &daemon->groups, link) {
+        if (group->pipeline) {
+            worker_enter(group->worker);
+            pipeline_finish_and_stop(group->pipeline, CAIL_CAUSE_DRAINED, reason.text);
+            worker_leave(group->worker, true);
+        } else if (group->state == GROUP_FORMING) {
+            end_group(group, status, reason.text);
+        }
+    }
+}
+
+size_t groups_running(const struct daemon *daemon)
+{
+    const struct group *group;
+    size_t count = 0;
+
+    LIST_FOREACH(group, &daemon->groups, link)
+        count += group->pipeline != NULL;
+    return count;
+}

@@ -1,0 +1,148 @@
+/* The daemon at a glance, and its links. */
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "caild/control/group.h"
+#include "caild/control/report.h"
+
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char plain[1024];
+
+    if (string)
+        return string;
+    snprintf(plain, sizeof(plain), "%s", text);
+    text_sanitize(plain, sizeof(plain));
+    return json_string(plain);
+}
+
+static void add_peer(void *peers, const struct peer_report *peer)
+{
+    json_array_append_new(
+        peers,
+        json_pack("{s:o, s:s, s:s, s:s, s:o, s:o, s:o, s:o}", "host", json_text(peer->host),
+                  "address", peer->address, "transport", peer->transport, "state", peer->state,
+                  "last_contact_seconds",
+                  peer->last_contact ? json_seconds(clock_now() - peer->last_contact) : json_null(),
+                  "last_error", peer->error && *peer->error ? json_text(peer->error) : json_null(),
+                  "bytes_sent", json_count(peer->bytes_sent), "bytes_received",
+                  json_count(peer->bytes_received)));
+}
+
+json_t *report_peers(struct daemon *daemon, const struct user *asker)
+{
+    json_t *peers = json_array();
+
+    (void)asker;
+    worker_enter(&daemon->workers[0]);
+    network_each_peer(daemon->network, add_peer, peers);
+    worker_leave(&daemon->workers[0], false);
+    return json_pack("{s:o}", "peers", peers);
+}
+
+struct peer_tally {
+    int all, up;
+};
+
+static void count_peer(void *arg, const struct peer_report *peer)
+{
+    struct peer_tally *tally = arg;
+
+    tally->all++;
+    tally->up += strcmp(peer->state, "up") == 0;
+}
+
+static json_t *summarise_network(struct daemon *daemon)
+{
+    struct peer_tally tally = { 0, 0 };
+    struct network_report report;
+
+    worker_enter(&daemon->workers[0]);
+    network_report(daemon->network, &report);
+    network_each_peer(daemon->network, count_peer, &tally);
+    json_t *result = json_pack("{s:s, s:s, s:o, s:i, s:i}", "transport", report.transport, "listen",
+                               report.listen, "device", json_text(report.device), "peers",
+                               tally.all, "peers_up", tally.up);
+    worker_leave(&daemon->workers[0], false);
+    return result;
+}
+
+static json_t *summarise_gpus(struct daemon *daemon)
+{
+    unsigned ranks[GPU_MAX] = { 0 };
+    unsigned most = 0;
+    const struct client *client;
+    struct gpus_report report;
+
+    LIST_FOREACH(client, &daemon->clients, link) {
+        uint64_t bytes;
+        uint32_t used = 0;
+        if (client->id != 0)
+            gpu_client_usage(client->memory.gpu, &bytes, &used);
+        for (unsigned i = 0; i < GPU_MAX; i++)
+            if ((used >> i & 1) && ++ranks[i] > most)
+                most = ranks[i];
+    }
+    gpus_report(daemon->gpus, &report);
+    return json_pack("{s:o, s:o}", "in_use", json_count(report.in_use), "most_ranks_on_one",
+                     json_count(most));
+}
+
+/* Takes @report. */
+static json_t *length_of(json_t *report, const char *key)
+{
+    json_t *length = json_count(json_array_size(json_object_get(report, key)));
+
+    json_decref(report);
+    return length;
+}
+
+static json_t *memlock_limit(void)
+{
+    struct rlimit limit;
+
+    return getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY
+               ? json_null()
+               : json_count(limit.rlim_cur);
+}
+
+json_t *report_status(struct daemon *daemon, const struct user *asker)
+{
+    static const char *const states[] = { "serving", "draining", "stopping" };
+    const char *path = daemon->invocation.config_path;
+    const struct user *user;
+    uint64_t clients = 0;
+
+    (void)asker;
+    LIST_FOREACH(user, &daemon->users, link)
+        clients += user->connections;
+
+    const struct {
+        const char *key;
+        json_t *value;
+    } fields[] = {
+        { "version", json_string(PACKAGE_VERSION) },
+        { "host", json_string(daemon->host) },
+        { "pid", json_integer(getpid()) },
+        { "uid", json_integer(geteuid()) },
+        { "state", json_string(states[daemon->state]) },
+        { "uptime_seconds", json_seconds(clock_now() - daemon->started) },
+        { "socket", json_text(daemon->config.socket) },
+        { "config", path ? json_text(path) : json_null() },
+        { "workers", json_count(daemon->worker_count) },
+        { "assist", json_boolean(daemon->config.assist) },
+        { "instruction_set", json_string(reduce_instruction_set()) },
+        { "memlock_bytes", memlock_limit() },
+        { "clients", json_count(clients) },
+        { "jobs", length_of(report_jobs(daemon, NULL), "jobs") },
+        { "groups", json_count(groups_running(daemon)) },
+        { "stalls", length_of(report_stalls(daemon, NULL), "stalls") },
+        { "network", summarise_network(daemon) },
+        { "gpus", summarise_gpus(daemon) },
+    };
+    json_t *status = json_object();
+    for (size_t i = 0; i < sizeof(fields) / sizeof(*fields); i++)
+        json_object_set_new(status, fields[i].key, fields[i].value);
+    return status;
+}

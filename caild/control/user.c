@@ -1,0 +1,56 @@
+#include "caild/control/user.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "caild/log.h"
+
+struct user *user_ref(struct daemon *daemon, uid_t uid)
+{
+    struct user *user;
+
+    LIST_FOREACH(user, &daemon->users, link)
+        if (user->account.uid == uid)
+            break;
+    if (!user) {
+        user = calloc(1, sizeof(*user));
+        if (!user)
+            return NULL;
+        user->account.uid = uid;
+        user->account.bytes_max = daemon->config.max_shared_memory;
+        LIST_INSERT_HEAD(&daemon->users, user, link);
+    }
+    user->references++;
+    return user;
+}
+
+void user_unref(struct user *user)
+{
+    if (--user->references == 0) {
+        LIST_REMOVE(user, link);
+        free(user);
+    }
+}
+
+bool user_is_administrator(const struct user *user)
+{
+    return user->account.uid == 0 || user->account.uid == geteuid();
+}
+
+void user_warn(struct user *user, const char *what, const char *text)
+{
+    uint64_t now = clock_now();
+    bool recent = user->last_logged != 0 && now - user->last_logged < NS_PER_S;
+
+    log_at(recent ? LOG_DEBUG : LOG_WARNING, "uid %u: %s: %s", user->account.uid, what, text);
+    if (!recent)
+        user->last_logged = now;
+}
+
+void users_apply_limits(struct daemon *daemon)
+{
+    struct user *user;
+
+    LIST_FOREACH(user, &daemon->users, link)
+        user->account.bytes_max = daemon->config.max_shared_memory;
+}

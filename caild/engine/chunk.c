@@ -1,0 +1,275 @@
+/* A chunk's life: its memory, the choice between host and GPU, and its stages. */
+#include "caild/engine/chunk.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "caild/engine/bounce.h"
+#include "caild/engine/combine.h"
+#include "caild/engine/exchange.h"
+#include "proto/minmax.h"
+#include "proto/progress.h"
+
+/* One kernel for this much is at the memory limit, and holds up other jobs for a millisecond. */
+#define FUSED_BYTES_MAX (256 * MIB)
+
+static void chunk_free(struct chunk *chunk)
+{
+    for (uint32_t i = 0; chunk->schedules && i < chunk->capacity; i++)
+        schedule_done(&chunk->schedules[i].schedule);
+    free(chunk->sides);
+    free(chunk->inputs);
+    free(chunk->outputs);
+    free((void *)chunk->sources);
+    free((void *)chunk->targets);
+    free(chunk->runs);
+    free(chunk->schedules);
+    free(chunk);
+}
+
+static struct chunk *chunk_new(uint32_t members)
+{
+    struct chunk *chunk = calloc(1, sizeof(*chunk));
+    if (!chunk)
+        return NULL;
+
+    chunk->capacity = members;
+    chunk->sides = calloc(2 * (size_t)members, sizeof(*chunk->sides));
+    chunk->inputs = calloc(members, sizeof(*chunk->inputs));
+    chunk->outputs = calloc(members, sizeof(*chunk->outputs));
+    chunk->sources = calloc(members, sizeof(*chunk->sources));
+    chunk->targets = calloc(members, sizeof(*chunk->targets));
+    chunk->runs = calloc(members, sizeof(*chunk->runs));
+    chunk->schedules = calloc(members, sizeof(*chunk->schedules));
+    if (chunk->sides && chunk->inputs && chunk->outputs && chunk->sources && chunk->targets &&
+        chunk->runs && chunk->schedules)
+        return chunk;
+    chunk_free(chunk);
+    return NULL;
+}
+
+/* Chunks that are too narrow are replaced, so the idle ones soon fit every group. */
+static struct chunk *chunk_get(struct engine *engine, uint32_t members)
+{
+    struct chunk *chunk = engine->idle_chunks;
+
+    if (chunk) {
+        engine->idle_chunks = chunk->next_idle;
+        if (chunk->capacity >= members)
+            return chunk;
+        chunk_free(chunk);
+    }
+    return chunk_new(members);
+}
+
+void chunk_release(struct chunk *chunk)
+{
+    struct engine *engine = chunk->pipeline->engine;
+
+    transfers_forget(chunk);
+    for (size_t i = 0; i < 2 * (size_t)chunk->pipeline->member_count; i++)
+        side_done(&chunk->sides[i]);
+    pool_put(&engine->pool, chunk->bounce);
+    pool_put(&engine->pool, chunk->work);
+    chunk->bounce = chunk->work = NULL;
+    chunk->next_idle = engine->idle_chunks;
+    engine->idle_chunks = chunk;
+}
+
+void chunks_trim(struct engine *engine)
+{
+    while (engine->idle_chunks) {
+        struct chunk *chunk = engine->idle_chunks;
+        engine->idle_chunks = chunk->next_idle;
+        chunk_free(chunk);
+    }
+}
+
+int chunk_take_area(struct chunk *chunk, size_t bytes, struct gpu *gpu, struct area **ret_area,
+                    struct error *err)
+{
+    struct pipeline *pipeline = chunk->pipeline;
+
+    int r = pool_get(&pipeline->engine->pool, bytes, pipeline->account, ret_area, err);
+    if (r < 0 || !gpu)
+        return r;
+
+    struct area *area = *ret_area;
+    if (gpu_register_host(gpu, area->region.base, area->region.bytes, &area->gpu_token) < 0)
+        return error_set(err, -ENOMEM, "caild cannot pin %zu KiB of host memory for a GPU",
+                         area->region.bytes >> 10);
+    return 0;
+}
+
+static int cuda_failure(struct error *err)
+{
+    return error_set(err, -EIO, "CUDA failed in caild; see its log");
+}
+
+int chunk_await_gpu(struct chunk *chunk, struct gpu *gpu, int queued, struct error *err)
+{
+    unsigned index = gpu_index(gpu);
+
+    if (gpu_mark(gpu, &chunk->marks[index].mark) < 0)
+        return cuda_failure(err);
+    chunk->marks[index].gpu = gpu;
+    chunk->busy_gpus |= 1U << index;
+    return queued < 0 ? cuda_failure(err) : 0;
+}
+
+bool chunk_settled(struct chunk *chunk)
+{
+    for (uint32_t rest = chunk->busy_gpus; rest != 0; rest &= rest - 1) {
+        unsigned index = (unsigned)__builtin_ctz(rest);
+        int r = gpu_reached(chunk->marks[index].gpu, chunk->marks[index].mark);
+        if (r != 0)
+            chunk->busy_gpus &= ~(1U << index);
+        if (r < 0) {
+            struct error err;
+            chunk->failed = true;
+            pipeline_fail(chunk->pipeline, cuda_failure(&err), &err);
+        }
+    }
+    return chunk->busy_gpus == 0;
+}
+
+/* The most that could go into the chunk: more than the usual size only for a fused kernel. */
+static size_t longest_length(const struct pipeline *pipeline, size_t usual, size_t blocks)
+{
+    size_t length = max_size(FUSED_BYTES_MAX / blocks / usual, 1) * usual;
+
+    for (uint32_t i = 0; i < pipeline->member_count; i++) {
+        const struct descriptor *piece = &pipeline->members[i].piece;
+        length = min_size(length, piece->offset + piece->length - pipeline->offset);
+        if (piece->send.space != SPACE_DEVICE || piece->recv.space != SPACE_DEVICE ||
+            piece->call.algorithm != CAIL_DIRECT)
+            length = min_size(length, usual);
+    }
+    return length;
+}
+
+static int resolve_side(struct chunk *chunk, const struct member *member,
+                        struct reference reference, struct side *ret_side, struct error *err)
+{
+    const struct descriptor *piece = &member->piece;
+    size_t stride = reference.space == SPACE_STAGING ? piece->length : piece->call.bytes;
+
+    reference.offset += chunk->pipeline->offset - piece->offset;
+    int r = client_memory_resolve(member->memory, reference, chunk->length, stride, chunk->blocks,
+                                  ret_side, err);
+    return r < 0 ? error_set(err, r, "rank %u: %s", member->rank, err->text) : 0;
+}
+
+static struct gpu *gpu_that_reaches_all(const struct chunk *chunk)
+{
+    struct gpu *gpu = chunk->sides[0].gpu;
+
+    /* Packing blocks for other nodes is many small copies, which the host does better. */
+    if (chunk->pipeline->exchange && chunk->call.collective == CAIL_ALLTOALL)
+        return NULL;
+    for (size_t i = 1; gpu && i < 2 * (size_t)chunk->pipeline->member_count; i++)
+        if (!chunk->sides[i].gpu || !gpu_reaches(gpu, chunk->sides[i].gpu))
+            return NULL;
+    return gpu;
+}
+
+int chunk_cut(struct pipeline *pipeline, struct chunk **ret_chunk, struct error *err)
+{
+    const struct layout *layout = &pipeline->roster->layout;
+    size_t usual = call_chunk_bytes(&pipeline->call, layout);
+    struct chunk *chunk = chunk_get(pipeline->engine, pipeline->member_count);
+    int r = 0;
+
+    if (!chunk)
+        return error_set(err, -ENOMEM, "caild is out of memory");
+    chunk->pipeline = pipeline;
+    chunk->stage = CHUNK_NEW;
+    chunk->failed = false;
+    chunk->busy_gpus = 0;
+    chunk->call = pipeline->call;
+    chunk->position = pipeline->cut;
+    chunk->blocks = call_blocks(&pipeline->call, layout);
+    chunk->length = longest_length(pipeline, usual, chunk->blocks);
+
+    for (size_t i = 0; r == 0 && i < pipeline->member_count; i++) {
+        const struct member *member = &pipeline->members[i];
+        r = resolve_side(chunk, member, member->piece.send, &chunk->sides[2 * i], err);
+        if (r == 0)
+            r = resolve_side(chunk, member, member->piece.recv, &chunk->sides[2 * i + 1], err);
+        chunk->inputs[i] = chunk->sides[2 * i].blocks;
+        chunk->outputs[i] = chunk->sides[2 * i + 1].blocks;
+    }
+    if (r < 0) {
+        chunk_release(chunk);
+        return r;
+    }
+
+    chunk->gpu = gpu_that_reaches_all(chunk);
+    if (!chunk->gpu)
+        chunk->length = min_size(chunk->length, usual);
+    *ret_chunk = chunk;
+    return 0;
+}
+
+/* One step of chunk_prepare(). 1 if the stage has changed. */
+static int next_stage(struct chunk *chunk, struct error *err)
+{
+    struct pipeline *pipeline = chunk->pipeline;
+    int r;
+
+    switch (chunk->stage) {
+    case CHUNK_NEW:
+        chunk->stage = CHUNK_LOADING;
+        r = chunk->gpu ? 0 : bounce_load(chunk, err);
+        break;
+    case CHUNK_LOADING:
+        chunk->stage = pipeline->exchange ? CHUNK_COMBINING : CHUNK_READY;
+        r = pipeline->exchange ? combine_inputs(chunk, err) : 0;
+        break;
+    case CHUNK_COMBINING:
+        /* Had the group stopped, its ranks could have reused the memory that was just read, and
+         * other nodes must not see that. */
+        atomic_thread_fence(memory_order_acquire);
+        if (progress_cause(pipeline_leader(pipeline)->progress) != CAIL_CAUSE_NONE)
+            return 0;
+        chunk->stage = CHUNK_EXCHANGING;
+        return 1;
+    case CHUNK_EXCHANGING:
+        r = exchange_advance(chunk, err);
+        if (r > 0)
+            chunk->stage = CHUNK_READY;
+        return r;
+    default:
+        return 0;
+    }
+    return r < 0 ? r : 1;
+}
+
+bool chunk_prepare(struct chunk *chunk)
+{
+    enum chunk_stage before = chunk->stage;
+    struct error err;
+    int r = 1;
+
+    while (r > 0 && chunk->stage < CHUNK_READY && chunk_settled(chunk) && !chunk->failed)
+        r = next_stage(chunk, &err);
+    if (r < 0) {
+        chunk->failed = true;
+        pipeline_fail(chunk->pipeline, r, &err);
+    }
+    return chunk->stage != before;
+}
+
+int chunk_deliver(struct chunk *chunk, struct error *err)
+{
+    int r;
+
+    chunk->stage = CHUNK_DELIVERING;
+    if (chunk->pipeline->exchange)
+        r = combine_distribute(chunk, err);
+    else if (chunk->call.algorithm == CAIL_DIRECT)
+        r = combine_directly(chunk, err);
+    else
+        r = combine_by_schedule(chunk, err);
+    return r == 0 && chunk->bounce ? bounce_store(chunk, err) : r;
+}

@@ -1,0 +1,91 @@
+/*
+ * A chunk is the same stretch of every local rank's buffers. It is prepared (the inputs are
+ * combined and exchanged with the other nodes) without writing to any rank, and then delivered.
+ *
+ * It is computed on a GPU if one GPU can reach all buffers. Otherwise it is computed on the host,
+ * and device buffers pass through a pinned bounce area.
+ */
+#ifndef CAILD_CHUNK_H
+#define CAILD_CHUNK_H
+
+#include "caild/engine/pipeline.h"
+#include "caild/engine/run.h"
+#include "caild/engine/transfer.h"
+
+enum chunk_stage {
+    CHUNK_NEW,
+    CHUNK_LOADING,   /* device inputs are on their way to the bounce area */
+    CHUNK_COMBINING, /* the node's part is on its way to the work area */
+    CHUNK_EXCHANGING,
+    CHUNK_READY,
+    CHUNK_DELIVERING,
+    CHUNK_ABANDONED,
+};
+
+/* A schedule, kept with the shape that it was built for. */
+struct cached_schedule {
+    struct schedule_shape shape;
+    struct schedule schedule;
+};
+
+struct chunk {
+    struct chunk *next_idle;
+    struct pipeline *pipeline;
+    enum chunk_stage stage;
+    bool failed;
+    struct call call;
+    uint64_t position;
+    size_t length; /* of each block */
+    size_t blocks;
+
+    struct gpu *gpu; /* NULL if it is computed on the host */
+    struct area *bounce, *work;
+    uint32_t busy_gpus; /* a bit for each entry of @marks that has work queued */
+    struct {
+        struct gpu *gpu;
+        uint64_t mark;
+    } marks[GPU_MAX];
+
+    /* Arrays with room for @capacity members. */
+    uint32_t capacity;
+    struct side *sides;              /* the ranks' own buffers: send, recv, send, ... */
+    struct blocks *inputs, *outputs; /* the same, or their place in the bounce area */
+    const void **sources;
+    void **targets;
+    struct run *runs;
+    struct cached_schedule *schedules;
+
+    struct transfer transfers[STEP_TRANSFERS_MAX];
+    unsigned transfer_count;
+};
+
+/* Make the pipeline's next chunk from its members' pieces. */
+int chunk_cut(struct pipeline *pipeline, struct chunk **ret_chunk, struct error *err);
+
+/* Go as far as possible toward CHUNK_READY. True if it moved. A failure stops the pipeline. */
+bool chunk_prepare(struct chunk *chunk);
+
+/* Start writing the results. They are there once the chunk has settled and not failed. */
+int chunk_deliver(struct chunk *chunk, struct error *err);
+
+/* Whether no GPU works on it any more. A CUDA error fails the chunk and stops the pipeline. */
+bool chunk_settled(struct chunk *chunk);
+
+void chunk_release(struct chunk *chunk);
+void chunks_trim(struct engine *engine);
+
+/* For the files that do a chunk's work. */
+
+static inline struct memory *chunk_memory(const struct chunk *chunk)
+{
+    return chunk->gpu ? gpu_memory(chunk->gpu) : &host_memory;
+}
+
+/* Note that @gpu has been given work, whose result was @queued, for chunk_settled(). */
+int chunk_await_gpu(struct chunk *chunk, struct gpu *gpu, int queued, struct error *err);
+
+/* Take an area that @gpu, if not NULL, can use too. */
+int chunk_take_area(struct chunk *chunk, size_t bytes, struct gpu *gpu, struct area **ret_area,
+                    struct error *err);
+
+#endif

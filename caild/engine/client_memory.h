@@ -1,0 +1,40 @@
+/* All that the daemon may touch of one client, and the checks on every reference into it. */
+#ifndef CAILD_CLIENT_MEMORY_H
+#define CAILD_CLIENT_MEMORY_H
+
+#include "caild/engine/account.h"
+#include "caild/gpu/gpu.h"
+#include "proto/segment.h"
+
+/* Touching a hole allocates a page, so a client is charged for each granule that it refers to. */
+#define GRANULE_BYTES (2 * MIB)
+#define GRANULES ((SEGMENT_BYTES_MAX + HEAP_BYTES_MAX) / GRANULE_BYTES)
+
+struct client_memory {
+    struct shared_memory shared;
+    struct gpu_client *gpu;
+    struct account *account;
+    _Atomic uint64_t charged_bytes;
+    _Atomic uint64_t charged[GRANULES / 64]; /* a bit a granule: the segment's, then the heap's */
+};
+
+/* One side of one rank's part in a chunk. */
+struct side {
+    struct blocks blocks;
+    struct gpu *gpu; /* NULL for host memory */
+    struct gpu_buffer *pin;
+};
+
+/*
+ * Find @count blocks of @length bytes, @stride apart, at @reference.
+ * -EINVAL if they are not all the client's; -EDQUOT; -EIO.
+ */
+int client_memory_resolve(struct client_memory *memory, struct reference reference, size_t length,
+                          size_t stride, size_t count, struct side *ret_side, struct error *err);
+
+/* Takes a zeroed side. */
+void side_done(struct side *side);
+
+void client_memory_done(struct client_memory *memory);
+
+#endif

@@ -1,0 +1,11 @@
+/* Routes what arrives from the network to the pipeline that it is for. */
+#ifndef CAILD_DISPATCH_H
+#define CAILD_DISPATCH_H
+
+#include "caild/engine/pipeline.h"
+
+/* -EEXIST if the user has a group with that id; -ENOMEM. */
+int dispatch_add(struct pipeline *pipeline, struct error *err);
+void dispatch_remove(struct pipeline *pipeline);
+
+#endif

@@ -1,0 +1,73 @@
+/*
+ * The data plane of one worker, without its thread: it is driven by engine_poll() with a time that
+ * the caller supplies. One thread at a time.
+ */
+#ifndef CAILD_ENGINE_H
+#define CAILD_ENGINE_H
+
+#include <sys/queue.h>
+
+#include "caild/engine/pool.h"
+
+struct chunk;
+struct pipeline;
+struct transfer;
+
+/* Open grants by id. A free entry holds the index of the next free one. */
+struct grant_table {
+    struct grant_entry {
+        struct transfer *transfer;
+        uint32_t next_free;
+    } * entries;
+    uint32_t capacity, first_free;
+};
+
+struct engine_counters {
+    uint64_t host_chunks, device_chunks;
+    uint64_t messages_sent; /* that carry payload */
+};
+
+struct engine {
+    struct pool pool;
+    struct network *network; /* NULL unless this engine runs the groups that span nodes */
+    uint64_t spin_ns;
+    /* Called when engine_take_news() has something. */
+    void (*notify)(void *arg);
+    void *notify_arg;
+
+    uint64_t now;
+    uint64_t last_work;
+    TAILQ_HEAD(, pipeline) active; /* the rest wait for a doorbell or a frame */
+    LIST_HEAD(, pipeline) news;    /* those that have opened or retired */
+    LIST_HEAD(, pipeline) spanning;
+    void *spanning_by_id; /* a tsearch() tree */
+    struct chunk *idle_chunks;
+    struct grant_table grants;
+    struct engine_counters counters;
+};
+
+void engine_init(struct engine *engine, struct gpus *gpus, void (*notify)(void *arg), void *arg);
+
+/* The handlers for network_new(), whose result goes to engine_set_network(). */
+struct network_events engine_network_events(struct engine *engine);
+void engine_set_network(struct engine *engine, struct network *network);
+
+/* All pipelines have been freed. The network is still there, and stays the caller's. */
+void engine_done(struct engine *engine);
+
+/* Give every active pipeline one turn. True if anything moved. */
+bool engine_poll(struct engine *engine, uint64_t now);
+
+/* When engine_poll() is next due without a doorbell: now, later, or UINT64_MAX for never. */
+uint64_t engine_prepare_sleep(struct engine *engine);
+
+/* A pipeline that has opened or retired since it was last returned, or NULL. */
+struct pipeline *engine_take_news(struct engine *engine);
+void engine_post_news(struct pipeline *pipeline);
+void engine_drop_news(struct pipeline *pipeline);
+
+/* Have @pipeline polled, or no longer. */
+void engine_activate(struct pipeline *pipeline);
+void engine_deactivate(struct pipeline *pipeline);
+
+#endif

@@ -1,0 +1,17 @@
+/* Reading the ranks' rings. */
+#ifndef CAILD_INTAKE_H
+#define CAILD_INTAKE_H
+
+#include "caild/engine/pipeline.h"
+
+/*
+ * Take a piece from each ring that has none in hand, and answer pings. Sets *moved if one came.
+ * 1 if every member now has a piece of the same call, which is in pipeline->call; 0 if not yet;
+ * -EINVAL for an invalid piece; -EBADE if the members disagree.
+ */
+int intake_poll(struct pipeline *pipeline, bool *moved, struct error *err);
+
+/* The next @length bytes have gone into a chunk. */
+void intake_consume(struct pipeline *pipeline, size_t length);
+
+#endif

@@ -1,0 +1,280 @@
+#include "caild/engine/pipeline.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "caild/engine/chunk.h"
+#include "caild/engine/exchange.h"
+#include "caild/engine/intake.h"
+#include "proto/futex.h"
+#include "proto/progress.h"
+
+struct pipeline *pipeline_new(uint64_t id, struct account *account, const struct roster *roster)
+{
+    uint32_t members = roster_width(roster, roster->own_node);
+    struct pipeline *pipeline = calloc(1, sizeof(*pipeline) + members * sizeof(struct member));
+
+    if (pipeline) {
+        pipeline->id = id;
+        pipeline->account = account;
+        pipeline->roster = roster;
+        pipeline->member_count = members;
+    }
+    return pipeline;
+}
+
+int pipeline_start(struct pipeline *pipeline, struct engine *engine, struct error *err)
+{
+    pipeline->engine = engine;
+    if (pipeline->roster->layout.nodes > 1) {
+        int r = exchange_open(pipeline, err);
+        if (r < 0)
+            return r;
+    }
+    if (!pipeline->exchange || exchange_connected(pipeline))
+        pipeline->state = PIPELINE_RUNNING;
+    engine_activate(pipeline);
+    return 0;
+}
+
+static void drop_chunks(struct pipeline *pipeline)
+{
+    while (pipeline->chunk_count > 0)
+        chunk_release(pipeline->chunks[--pipeline->chunk_count]);
+}
+
+void pipeline_free(struct pipeline *pipeline)
+{
+    if (!pipeline)
+        return;
+    drop_chunks(pipeline);
+    exchange_close(pipeline);
+    engine_deactivate(pipeline);
+    engine_drop_news(pipeline);
+    free(pipeline);
+}
+
+void pipeline_stop_at(struct pipeline *pipeline, uint64_t position, enum cail_cause cause,
+                      const char *reason)
+{
+    if (pipeline->cause == CAIL_CAUSE_NONE) {
+        pipeline->cause = cause;
+        error_format(&pipeline->reason, "%s", reason);
+        pipeline->stop_position = position;
+    } else if (position < pipeline->stop_position) {
+        pipeline->stop_position = position;
+    }
+    engine_activate(pipeline);
+}
+
+void pipeline_stop(struct pipeline *pipeline, enum cail_cause cause, const char *reason)
+{
+    pipeline_stop_at(pipeline, 0, cause, reason);
+}
+
+void pipeline_finish_and_stop(struct pipeline *pipeline, enum cail_cause cause, const char *reason)
+{
+    uint64_t rest = pipeline->offset > 0 ? pipeline->call.bytes - pipeline->offset : 0;
+    pipeline_stop_at(pipeline, pipeline->cut + rest, cause, reason);
+}
+
+void pipeline_fail(struct pipeline *pipeline, int code, const struct error *err)
+{
+    enum cail_cause cause = code == -EBADE    ? CAIL_CAUSE_MISMATCH
+                            : code == -EINVAL ? CAIL_CAUSE_PROTOCOL
+                            : code == -EIO    ? CAIL_CAUSE_DEVICE
+                                              : CAIL_CAUSE_SHORTAGE;
+    pipeline_stop(pipeline, cause, err->text);
+}
+
+bool pipeline_waiting(const struct pipeline *pipeline)
+{
+    return pipeline->chunk_count > 0 || pipeline->offset > 0 || pipeline->first_arrival != 0;
+}
+
+bool pipeline_idle(const struct pipeline *pipeline)
+{
+    return pipeline->state == PIPELINE_RUNNING && pipeline->cause == CAIL_CAUSE_NONE &&
+           !pipeline_waiting(pipeline);
+}
+
+bool pipeline_needs_polling(const struct pipeline *pipeline)
+{
+    for (unsigned i = 0; i < pipeline->chunk_count; i++)
+        if (pipeline->chunks[i]->busy_gpus != 0)
+            return true;
+    return false;
+}
+
+static void wake_ranks(const struct pipeline *pipeline)
+{
+    struct seat *leader = pipeline_leader(pipeline);
+    futex_wake(&leader->progress, &leader->progress_sleepers);
+}
+
+/* A rank has stopped the word, or scribbled on it. */
+static void adopt_stop(struct pipeline *pipeline)
+{
+    struct seat *leader = pipeline_leader(pipeline);
+    enum cail_cause cause = progress_cause(leader->progress);
+    struct error reason = leader->stop_reason;
+
+    text_sanitize(reason.text, sizeof(reason.text));
+    if (cause == CAIL_CAUSE_NONE)
+        pipeline_stop(pipeline, CAIL_CAUSE_PROTOCOL, "a rank overwrote the group's progress");
+    else
+        pipeline_stop(pipeline, cause, reason.text);
+}
+
+static bool halt_is_due(const struct pipeline *pipeline)
+{
+    return pipeline->cause != CAIL_CAUSE_NONE &&
+           (pipeline->committed >= pipeline->stop_position ||
+            pipeline->engine->now - pipeline->last_moved >= STALL_NS);
+}
+
+static bool is_writing(const struct pipeline *pipeline)
+{
+    return pipeline->chunk_count > 0 && pipeline->chunks[0]->stage == CHUNK_DELIVERING;
+}
+
+static bool cut_chunk(struct pipeline *pipeline)
+{
+    struct chunk *chunk;
+    struct error err;
+    bool moved = false;
+
+    int r = intake_poll(pipeline, &moved, &err);
+    if (r > 0 && pipeline->chunk_count < CHUNKS_IN_FLIGHT &&
+        (pipeline->cause == CAIL_CAUSE_NONE || pipeline->cut < pipeline->stop_position)) {
+        moved = true;
+        r = chunk_cut(pipeline, &chunk, &err);
+        if (r == 0) {
+            pipeline->chunks[pipeline->chunk_count++] = chunk;
+            intake_consume(pipeline, chunk->length);
+        }
+    }
+    if (r < 0)
+        pipeline_fail(pipeline, r, &err);
+    return moved;
+}
+
+static void commit_first(struct pipeline *pipeline)
+{
+    struct chunk *chunk = pipeline->chunks[0];
+    struct engine_counters *counters = &pipeline->engine->counters;
+
+    if (progress_commit(&pipeline_leader(pipeline)->progress, chunk->position, chunk->length))
+        pipeline->committed += chunk->length;
+    else
+        adopt_stop(pipeline);
+    wake_ranks(pipeline);
+
+    if (chunk->gpu)
+        counters->device_chunks++;
+    else
+        counters->host_chunks++;
+    chunk_release(chunk);
+    pipeline->chunk_count--;
+    for (unsigned i = 0; i < pipeline->chunk_count; i++)
+        pipeline->chunks[i] = pipeline->chunks[i + 1];
+}
+
+/* Only the oldest chunk writes results, so that what is committed is always a prefix. */
+static bool deliver_first(struct pipeline *pipeline)
+{
+    _Atomic uint64_t *progress = &pipeline_leader(pipeline)->progress;
+    struct chunk *chunk = pipeline->chunks[0];
+    bool starting = chunk->stage == CHUNK_READY && !halt_is_due(pipeline);
+    struct error err;
+    int r = 0;
+
+    if (starting) {
+        if (!progress_begin_write(progress, chunk->position)) {
+            adopt_stop(pipeline);
+            return true;
+        }
+        r = chunk_deliver(chunk, &err);
+    }
+    if (chunk->stage != CHUNK_DELIVERING)
+        return false;
+
+    /* Even after a failure, what the GPU was given must end before a rank gets its buffer back. */
+    if (r < 0) {
+        chunk->failed = true;
+        pipeline_fail(pipeline, r, &err);
+    }
+    if (!chunk_settled(chunk))
+        return starting;
+    if (chunk->failed) {
+        progress_abandon_write(progress);
+        chunk->stage = CHUNK_ABANDONED;
+    } else {
+        commit_first(pipeline);
+    }
+    return true;
+}
+
+static void halt(struct pipeline *pipeline)
+{
+    struct seat *leader = pipeline_leader(pipeline);
+    uint64_t word = leader->progress;
+
+    if (progress_cause(word) == CAIL_CAUSE_NONE)
+        leader->stop_reason = pipeline->reason;
+    /* Only a rank that writes garbage can make this fail, and that harms its own group. */
+    progress_try_stop(&leader->progress, word, pipeline->cause);
+    wake_ranks(pipeline);
+    if (pipeline->exchange)
+        exchange_halt(pipeline);
+    pipeline->state = PIPELINE_HALTED;
+}
+
+static void retire(struct pipeline *pipeline)
+{
+    for (unsigned i = 0; i < pipeline->chunk_count; i++) {
+        struct chunk *chunk = pipeline->chunks[i];
+        if (!chunk_settled(chunk) || (pipeline->exchange && exchange_holds(chunk)))
+            return;
+    }
+    drop_chunks(pipeline);
+    exchange_close(pipeline);
+    pipeline->state = PIPELINE_RETIRED;
+    engine_post_news(pipeline);
+}
+
+static bool run(struct pipeline *pipeline)
+{
+    bool moved = cut_chunk(pipeline);
+
+    /* After the pings are answered: a rank that stops the group pings, to wake this worker. */
+    if (progress_cause(pipeline_leader(pipeline)->progress) != CAIL_CAUSE_NONE)
+        adopt_stop(pipeline);
+    for (unsigned i = 0; i < pipeline->chunk_count && !halt_is_due(pipeline); i++)
+        moved |= chunk_prepare(pipeline->chunks[i]);
+    if (pipeline->chunk_count > 0)
+        moved |= deliver_first(pipeline);
+
+    if (moved)
+        pipeline->last_moved = pipeline->engine->now;
+    else if (pipeline->exchange)
+        exchange_report_stall(pipeline);
+    return moved;
+}
+
+bool pipeline_advance(struct pipeline *pipeline)
+{
+    bool moved = false;
+
+    if (pipeline->state == PIPELINE_OPENING && exchange_connected(pipeline)) {
+        pipeline->state = PIPELINE_RUNNING;
+        engine_post_news(pipeline);
+    }
+    if (pipeline->state == PIPELINE_RUNNING)
+        moved = run(pipeline);
+    if (pipeline->state < PIPELINE_HALTED && halt_is_due(pipeline) && !is_writing(pipeline))
+        halt(pipeline);
+    if (pipeline->state == PIPELINE_HALTED)
+        retire(pipeline);
+    return moved;
+}

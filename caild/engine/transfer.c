@@ -1,0 +1,197 @@
+#include "caild/engine/transfer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "caild/engine/chunk.h"
+#include "caild/engine/exchange.h"
+
+static int grant_table_grow(struct grant_table *table)
+{
+    uint32_t capacity = table->capacity ? 2 * table->capacity : 64;
+    struct grant_entry *entries = reallocarray(table->entries, capacity, sizeof(*entries));
+
+    if (!entries)
+        return -ENOMEM;
+    for (uint32_t id = table->capacity; id < capacity; id++)
+        entries[id] = (struct grant_entry){ .next_free = id + 1 };
+    table->entries = entries;
+    table->capacity = capacity;
+    return 0;
+}
+
+static int grant_open(struct grant_table *table, struct transfer *transfer)
+{
+    if (table->first_free == table->capacity && grant_table_grow(table) < 0)
+        return -ENOMEM;
+    transfer->grant = table->first_free;
+    table->first_free = table->entries[transfer->grant].next_free;
+    table->entries[transfer->grant].transfer = transfer;
+    return 0;
+}
+
+static void grant_close(struct grant_table *table, uint32_t id)
+{
+    table->entries[id] = (struct grant_entry){ .next_free = table->first_free };
+    table->first_free = id;
+}
+
+static struct peer *peer_of(const struct transfer *transfer)
+{
+    return transfer->chunk->pipeline->exchange->remotes[transfer->node].peer;
+}
+
+static struct frame frame_for(const struct transfer *transfer, enum frame_kind kind)
+{
+    const struct chunk *chunk = transfer->chunk;
+    struct frame frame = exchange_frame(chunk->pipeline, kind, transfer->node);
+
+    frame.round = transfer->round;
+    frame.position = chunk->position;
+    frame.call = chunk->call;
+    return frame;
+}
+
+static void complete(struct transfer *transfer)
+{
+    struct pipeline *pipeline = transfer->chunk->pipeline;
+
+    transfer->state = TRANSFER_DONE;
+    run_transferred(&transfer->chunk->runs[0]);
+    pipeline->last_moved = pipeline->engine->now;
+}
+
+static void send_at_once(struct transfer *transfer)
+{
+    struct frame frame = frame_for(transfer, FRAME_DATA);
+
+    peer_send(peer_of(transfer), &frame, sizeof(frame), transfer->data, transfer->bytes);
+    transfer->chunk->pipeline->engine->counters.messages_sent++;
+    complete(transfer);
+}
+
+static int offer_grant(struct transfer *transfer, struct error *err)
+{
+    struct chunk *chunk = transfer->chunk;
+    struct frame frame = frame_for(transfer, FRAME_GRANT);
+
+    if (peer_expose(peer_of(transfer), &chunk->work->region, transfer->data, &frame.grant, err) < 0)
+        return -ENOMEM;
+    if (grant_open(&chunk->pipeline->engine->grants, transfer) < 0)
+        return error_set(err, -ENOMEM, "caild is out of memory");
+    transfer->state = TRANSFER_GRANTED;
+    frame.grant.id = transfer->grant;
+    peer_send(peer_of(transfer), &frame, sizeof(frame), NULL, 0);
+    return 0;
+}
+
+static void use_grant(struct transfer *transfer, const struct grant *grant)
+{
+    struct chunk *chunk = transfer->chunk;
+    struct error err;
+
+    if (peer_write(peer_of(transfer), grant, &chunk->work->region, transfer->data, transfer->bytes,
+                   transfer, &err) < 0) {
+        pipeline_fail(chunk->pipeline, -ENOMEM, &err);
+        return;
+    }
+    transfer->state = TRANSFER_WRITING;
+    chunk->pipeline->engine->counters.messages_sent++;
+}
+
+bool transfer_accept(struct chunk *chunk, const struct frame *frame, size_t payload_bytes)
+{
+    enum transfer_state wanted =
+        frame->kind == FRAME_DATA ? TRANSFER_AWAITS_DATA : TRANSFER_AWAITS_GRANT;
+
+    for (unsigned i = 0; i < chunk->transfer_count; i++) {
+        struct transfer *transfer = &chunk->transfers[i];
+        if (transfer->state != wanted || transfer->node != frame->from ||
+            transfer->round != frame->round)
+            continue;
+
+        if (frame->kind == FRAME_GRANT) {
+            use_grant(transfer, &frame->grant);
+        } else if (payload_bytes == transfer->bytes) {
+            memcpy(transfer->data, frame + 1, payload_bytes);
+            complete(transfer);
+        } else {
+            pipeline_stop(chunk->pipeline, CAIL_CAUSE_PROTOCOL,
+                          "another node sent a message of the wrong size");
+        }
+        return true;
+    }
+    return false;
+}
+
+/* A schedule never has more in flight than there are entries. */
+static struct transfer *unused_entry(struct chunk *chunk)
+{
+    for (unsigned i = 0; i < chunk->transfer_count; i++)
+        if (chunk->transfers[i].state == TRANSFER_DONE)
+            return &chunk->transfers[i];
+    return &chunk->transfers[chunk->transfer_count++];
+}
+
+int transfer_start(struct run *run, const struct step *step, void *data, size_t bytes)
+{
+    struct chunk *chunk = run->carrier;
+    struct transfer *transfer = unused_entry(chunk);
+    struct error err;
+
+    *transfer = (struct transfer){
+        .chunk = chunk, .node = step->peer, .round = step->round, .data = data, .bytes = bytes
+    };
+    bool small =
+        sizeof(struct frame) + bytes <= chunk->pipeline->exchange->remotes[step->peer].message_max;
+
+    if (step->kind == STEP_SEND && small) {
+        send_at_once(transfer);
+    } else if (step->kind == STEP_RECEIVE && !small) {
+        int r = offer_grant(transfer, &err);
+        if (r < 0)
+            pipeline_fail(chunk->pipeline, r, &err);
+        return r;
+    } else {
+        transfer->state = small ? TRANSFER_AWAITS_DATA : TRANSFER_AWAITS_GRANT;
+        exchange_replay_early(chunk, step->peer);
+    }
+    return 0;
+}
+
+void transfers_forget(struct chunk *chunk)
+{
+    for (unsigned i = 0; i < chunk->transfer_count; i++)
+        if (chunk->transfers[i].state == TRANSFER_GRANTED)
+            grant_close(&chunk->pipeline->engine->grants, chunk->transfers[i].grant);
+    chunk->transfer_count = 0;
+}
+
+static struct transfer *granted_to(struct engine *engine, const struct peer *peer, uint32_t id)
+{
+    struct transfer *transfer =
+        id < engine->grants.capacity ? engine->grants.entries[id].transfer : NULL;
+    return transfer && peer_of(transfer) == peer ? transfer : NULL;
+}
+
+void *transfer_claim(void *engine, struct peer *peer, uint32_t id, size_t bytes)
+{
+    struct transfer *transfer = granted_to(engine, peer, id);
+    return transfer && transfer->bytes == bytes ? transfer->data : NULL;
+}
+
+void transfer_filled(void *engine, struct peer *peer, uint32_t id)
+{
+    struct transfer *transfer = granted_to(engine, peer, id);
+
+    if (transfer) {
+        grant_close(&((struct engine *)engine)->grants, id);
+        complete(transfer);
+    }
+}
+
+void transfer_written(void *engine, void *token)
+{
+    (void)engine;
+    complete(token);
+}

@@ -1,0 +1,49 @@
+/*
+ * The sends and receives of a chunk's schedule.
+ *
+ * A large one waits for the receiver's grant, and then goes straight into the work area. A small
+ * one is sent at once, and kept by the receiver if it is early. The credit for that is the
+ * group's window: no node can finish a chunk before every other has started it, so none is ever
+ * more than CHUNKS_IN_FLIGHT chunks ahead. Either way a stalled group never occupies a link.
+ */
+#ifndef CAILD_TRANSFER_H
+#define CAILD_TRANSFER_H
+
+#include "caild/engine/engine.h"
+#include "caild/engine/frame.h"
+
+enum transfer_state {
+    TRANSFER_DONE,
+    TRANSFER_AWAITS_DATA,
+    TRANSFER_AWAITS_GRANT,
+    TRANSFER_GRANTED, /* the peer may write the work area */
+    TRANSFER_WRITING, /* the link reads the work area */
+};
+
+struct transfer {
+    struct chunk *chunk;
+    enum transfer_state state;
+    uint32_t node, round;
+    uint32_t grant;
+    void *data;
+    size_t bytes;
+};
+
+struct run;
+struct step;
+
+/* The carrier of a chunk's run. A failure also stops the pipeline. */
+int transfer_start(struct run *run, const struct step *step, void *data, size_t bytes);
+
+/* Hand a FRAME_DATA or FRAME_GRANT to the transfer that waits for it. False if none does. */
+bool transfer_accept(struct chunk *chunk, const struct frame *frame, size_t payload_bytes);
+
+/* Withdraw the chunk's grants. No peer may still use them. */
+void transfers_forget(struct chunk *chunk);
+
+/* Handlers for struct network_events. */
+void *transfer_claim(void *engine, struct peer *peer, uint32_t id, size_t bytes);
+void transfer_filled(void *engine, struct peer *peer, uint32_t id);
+void transfer_written(void *engine, void *token);
+
+#endif

@@ -1,0 +1,44 @@
+/* A thread that drives one engine. Others take turns with it through its lock. */
+#ifndef CAILD_WORKER_H
+#define CAILD_WORKER_H
+
+#include <pthread.h>
+
+#include "caild/engine/pipeline.h"
+
+struct bell;
+
+struct worker {
+    struct engine engine;
+    pthread_t thread;
+    bool started;
+
+    pthread_mutex_t lock;
+    atomic_uint visitors; /* threads that want the lock */
+    bool quit;
+    int epoll, kick;
+    struct bell **bells; /* by descriptor */
+    size_t bell_capacity;
+    _Atomic uint64_t busy_since; /* 0 between turns */
+};
+
+int worker_init(struct worker *worker, struct gpus *gpus, void (*notify)(void *arg), void *arg,
+                struct error *err);
+/* @network may be NULL. */
+int worker_start(struct worker *worker, struct network *network, struct error *err);
+/* Join the thread. */
+void worker_stop(struct worker *worker);
+/* All pipelines have been removed. */
+void worker_done(struct worker *worker);
+
+/* Wait for the end of the worker's turn. Its engine, pipelines and network are then the caller's.
+ */
+void worker_enter(struct worker *worker);
+/* With @changed, the worker takes a turn at once, even if it was asleep. */
+void worker_leave(struct worker *worker, bool changed);
+
+/* Both need worker_enter(). The second frees the pipeline, also after the first has failed. */
+int worker_add(struct worker *worker, struct pipeline *pipeline, struct error *err);
+void worker_remove(struct worker *worker, struct pipeline *pipeline);
+
+#endif
