@@ -15,6 +15,7 @@
 
 #define FILE_BYTES_MAX (1 << 20)
 #define SETTING_BYTES_MAX 196 /* what fits inih's line buffer; comments do not count */
+#define PATH_BYTES (PATH_MAX + NAME_MAX + 1)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct loader {
@@ -22,7 +23,7 @@ struct loader {
     FILE *problems; /* or NULL */
     bool failed;
 
-    const char *path;
+    char path[PATH_BYTES];
     unsigned line;       /* 0 for the file as a whole */
     const char *section; /* NULL before the first header, and after a bad one */
     bool seen_header;
@@ -31,7 +32,7 @@ struct loader {
 __attribute__((format(printf, 2, 3))) static void complain(struct loader *loader,
                                                            const char *format, ...)
 {
-    char what[1024], place[16] = "", line[PATH_MAX + sizeof(what)];
+    char what[1024], place[16] = "", line[PATH_BYTES + sizeof(place) + sizeof(what) + 2];
     va_list args;
 
     va_start(args, format);
@@ -186,7 +187,7 @@ static void load_text(struct loader *loader, char *text)
 
 static void start_file(struct loader *loader, const char *path)
 {
-    loader->path = path;
+    snprintf(loader->path, sizeof(loader->path), "%s", path);
     loader->line = 0;
     loader->section = NULL;
     loader->seen_header = false;
@@ -220,7 +221,7 @@ static int is_drop_in(const struct dirent *entry)
 
 static void load_drop_ins(struct loader *loader, const char *path)
 {
-    char folder[PATH_MAX], file[sizeof(folder) + NAME_MAX + 1];
+    char folder[PATH_MAX], file[PATH_BYTES];
     struct dirent **entries;
 
     snprintf(folder, sizeof(folder), "%s.d", path);
