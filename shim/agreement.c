@@ -257,9 +257,9 @@ void agreement_drop_group(struct comm *comm)
 
     cail_group_free(comm->group);
     comm->group = NULL;
+    if (comm_lane_is_stuck(comm))
+        comm->lane = MPI_COMM_NULL;
     comm->stopped = CAIL_CAUSE_NONE;
-    if (cause == CAIL_CAUSE_MISMATCH || cause == CAIL_CAUSE_MEMBER_DIED)
-        comm_abandon_lane(comm);
     comm->absence = outage ? CAIL_BYPASS_NO_DAEMON : CAIL_BYPASS_REFUSED;
     comm->countdown = 0;
     comm->interval = 1;

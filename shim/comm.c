@@ -36,7 +36,7 @@ static void close_lane(struct comm *comm)
     int finalized;
 
     PMPI_Finalized(&finalized);
-    if (comm->lane == MPI_COMM_NULL || finalized)
+    if (comm->lane == MPI_COMM_NULL || comm_lane_is_stuck(comm) || finalized)
         return;
     PMPI_Comm_free(&comm->lane);
     lanes--;
@@ -167,9 +167,9 @@ void comm_open_lane(struct comm *comm)
         comm->lane = MPI_COMM_NULL;
 }
 
-void comm_abandon_lane(struct comm *comm)
+bool comm_lane_is_stuck(const struct comm *comm)
 {
-    comm->lane = MPI_COMM_NULL;
+    return comm->stopped == CAIL_CAUSE_MISMATCH && comm->nodes > 1;
 }
 
 int comm_raise(MPI_Comm handle, int error)

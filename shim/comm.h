@@ -71,8 +71,8 @@ bool comm_lanes_are_used(void);
 /* Collective. */
 void comm_open_lane(struct comm *comm);
 
-/* Forget a lane that may hold an operation which will never complete. */
-void comm_abandon_lane(struct comm *comm);
+/* Whether the lane may hold a vote that nobody waits for. It is then neither used nor freed. */
+bool comm_lane_is_stuck(const struct comm *comm);
 
 /* Call the error handler of @handle, and return @error. */
 int comm_raise(MPI_Comm handle, int error);
