@@ -61,7 +61,7 @@ field() { jq -c "$1" <<<"$output"; }
 @test "one wrong element ends the run" {
     local collective
     for collective in allreduce alltoall; do
-        run -1 mpi_native 2 -x "LD_PRELOAD=$BUILD/tests/bench/.libs/libcail-corrupt.so" \
+        run -1 mpi_native 2 -x "LD_PRELOAD=$SANITIZER_RUNTIME:$BUILD/tests/bench/.libs/libcail-corrupt.so" \
             cail-bench --collective "$collective"
         assert_contains "$output" "wrong result on rank 1: cail $collective of 32768 bytes"
     done

@@ -37,7 +37,7 @@ passes() { grep -c '^PASS: ' <<<"$output"; }
     assert_equal "$(passes)" 7
     assert_contains "$output" "PASS: count=0"
     assert_contains "$output" "PASS: MPI_BAND fallback"
-    assert_counter '"\(.allreduce.calls) \(.allreduce.native.op)"' "15 3"
+    assert_counter '"\(.allreduce.calls) \(.allreduce.native.unsupported_op)"' "15 3"
 }
 
 @test "test_alltoall" {
@@ -45,7 +45,7 @@ passes() { grep -c '^PASS: ' <<<"$output"; }
     run -0 mpi_run 5 "$PROGRAMS/test_alltoall" -a bruck
     assert_equal "$(passes)" 16
     assert_contains "$output" "PASS: MPI_IN_PLACE block=13 np=5"
-    assert_offloaded 0 70 direct bruck
+    assert_counter .alltoall.algorithms.bruck.calls $((7 * 2 * 5))
 }
 
 @test "bench_allreduce prints CSV in steps of four" {
@@ -58,7 +58,7 @@ passes() { grep -c '^PASS: ' <<<"$output"; }
 }
 
 @test "a wrong result is a FAIL and status 1" {
-    run -1 mpi_native 2 -x "LD_PRELOAD=$BUILD/tests/bench/.libs/libcail-corrupt.so" \
+    run -1 mpi_native 2 -x "LD_PRELOAD=$SANITIZER_RUNTIME:$BUILD/tests/bench/.libs/libcail-corrupt.so" \
         "$PROGRAMS/test_allreduce_basic" -c 1000
     assert_contains "$output" "FAIL: count=1000 np=2"
 }
