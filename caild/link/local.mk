@@ -1,4 +1,4 @@
-EXTRA_DIST += tools/cail-cluster
+EXTRA_DIST += tools/cail-cluster tools/count-packets
 
 noinst_LTLIBRARIES += caild/link/liblink.la
 caild_link_liblink_la_SOURCES = \

@@ -19,4 +19,14 @@ tests_link_test_simulation_SOURCES = tests/link/test-simulation.c tests/link/fak
 	tests/link/fake.h $(link_rig)
 tests_link_test_simulation_LDADD = $(link_rig_libs)
 
-EXTRA_DIST += tests/link/fuzz.bats tests/link/fuzz-wire.c
+check_PROGRAMS += tests/link/checked-job
+tests_link_checked_job_SOURCES = tests/link/checked-job.c
+tests_link_checked_job_CPPFLAGS = $(collective_cppflags)
+tests_link_checked_job_LDADD = $(collective_libs)
+tests_link_checked_job_LDFLAGS = -no-install
+
+EXTRA_DIST += \
+	tests/link/cluster.bats \
+	tests/link/fuzz.bats tests/link/fuzz-wire.c \
+	tests/link/network.bats \
+	tests/link/rdma.bats tests/link/rdma-guest

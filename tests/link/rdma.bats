@@ -1,0 +1,53 @@
+#!/usr/bin/env bats
+# Links and jobs over Soft-RoCE. The guest boots once and runs rdma-guest; the tests judge it.
+load ../helpers
+
+setup_file() {
+    export RESULTS=$BATS_FILE_TMPDIR
+    skip_if_sanitized "too slow under emulation"
+    command -v qemu-system-x86_64 >/dev/null || skip "needs QEMU; ./quickstart test installs it"
+    local variables
+    mapfile -t variables < <(env | grep -E '^(OMPI_[A-Za-z_]+|SOURCE|BUILD|PREFIX)=')
+    cd "$RESULTS" || return
+    "$SOURCE/tools/rdma-vm" --devices 3 --timeout 700 -- "${variables[@]}" \
+        "$SOURCE/tests/link/rdma-guest" >guest.out 2>&1 3>&- || fail "$(<guest.out)"
+}
+
+assert_part_passed() {
+    cd "$RESULTS" || return
+    [[ $(<"$1.status") == 0 ]] || fail "$(tail -n 40 start.out "$1.out" node*.log)"
+}
+
+# growth PART KIND FILTER: by how much the filter's value rose during the part
+growth() { echo $(($(jq -s "$3" "$1.after.$2") - $(jq -s "$3" "$1.before.$2"))); }
+
+assert_rdma_carried() {
+    local allreduces alltoalls bytes
+    assert_part_passed "$1"
+    read -r _ allreduces alltoalls < <(grep '^calls ' "$1.out")
+    assert_equal "$(growth "$1" stats "map(.allreduce.algorithms.$1.calls) | add")" \
+        $((4 * allreduces)) "calls by $1"
+    assert_equal "$(growth "$1" stats "map(.alltoall.algorithms.$2.calls) | add")" \
+        $((4 * alltoalls)) "calls by $2"
+    assert_equal "$(jq -r .network.transport "$1.after.stats" | sort -u)" rdma
+
+    # A packet holds at most 1024 bytes at this MTU, and credits leave no send without a receive.
+    bytes=$(growth "$1" stats 'map(.network.bytes_sent) | add')
+    ((bytes > 4000000))
+    (($(growth "$1" rdma '.[0] | map(.sent_pkts) | add') > bytes / 1024))
+    assert_equal "$(growth "$1" rdma '.[0] | map(.rcvd_rnr_err + .send_rnr_err) | add')" 0
+}
+
+@test "the link tests pass over RDMA" { assert_part_passed links; }
+@test "fall-back to TCP, lesser devices, withdrawn memory and memlock" { assert_part_passed faults; }
+@test "recursive doubling and pairwise" { assert_rdma_carried recursive_doubling pairwise; }
+@test "ring and Bruck" { assert_rdma_carried ring bruck; }
+@test "Rabenseifner" { assert_rdma_carried rabenseifner pairwise; }
+
+@test "a job outlives a cut link, with right results, and returns to RDMA" {
+    assert_part_passed cut
+    assert_contains "$(<cut.out)" PASS
+    jq -e 'all(.peers[]; .last_error | test("silent|retry counter|no answer"))' cut.peers
+    jq -se 'map(.allreduce.native[], .alltoall.native[]) | add > 0' cut.stats
+    jq -se '.[1].network.connections >= 4' cut.stats
+}
