@@ -173,7 +173,9 @@ static int run_round(struct trial *trial, size_t round, struct error *err)
 {
     const struct bench *bench = trial->bench;
 
-    for (enum side side = 0; side < SIDE_COUNT; side++) {
+    /* The sides take turns to go first, since a call leaves caches and queues to the next. */
+    for (size_t turn = round; turn < round + SIDE_COUNT; turn++) {
+        enum side side = (enum side)(turn % SIDE_COUNT);
         if (!side_runs(trial, side))
             continue;
         double *alone = &series(bench, side, false)[round];
