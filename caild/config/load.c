@@ -17,6 +17,7 @@
 #define SETTING_BYTES_MAX 196 /* what fits inih's line buffer; comments do not count */
 #define PATH_BYTES (PATH_MAX + NAME_MAX + 1)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0" /* in text that was pasted from a web page */
 
 struct loader {
     struct config config;
@@ -148,6 +149,8 @@ static void load_line(struct loader *loader, char *line)
 {
     char snippet[SETTING_BYTES_MAX + sizeof("\n=")];
 
+    for (char *space = line; (space = strstr(space, NO_BREAK_SPACE));)
+        space[0] = space[1] = ' ';
     cut_comment(line);
     line = trim(line);
     size_t length = strlen(line);

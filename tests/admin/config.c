@@ -171,6 +171,7 @@ static void untidy_files_read_like_a_clean_one(void **state)
         "[daemon]\r\nworkers = 3\r\n[network]\r\ntransport = tcp\r\nkey_file = /k#1\r\n",
         "# old Mac\r[daemon]\rworkers = 3\r[network]\rtransport = tcp\rkey_file = /k#1\r",
         "\xef\xbb\xbf[daemon]\nworkers = 3\n[network]\ntransport = tcp\nkey_file = /k#1",
+        "[daemon]\n\u00a0workers\u00a0=\u00a03\n[network]\ntransport = tcp\nkey_file = /k#1\n",
         "[DAEMON]\nWorkers = 3\n[Network]\nTRANSPORT = TCP\nKey-File = /k#1\n",
         "  [ daemon ]\n\tworkers=3  \n\n [network]\n    transport\t=\ttcp\n    key_file = /k#1\n",
         "[daemon]# a\nworkers = 3 # b\n[network] ; c\ntransport = tcp\t;d\nkey_file = /k#1 # e\n",
