@@ -3,11 +3,10 @@
 systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 completiondir = $(datadir)/bash-completion/completions
-examplesdir = $(docdir)/examples
 
 systemdunit_DATA = etc/caild.service
-examples_DATA = etc/cail.conf
-dist_examples_DATA = etc/cail-alerts.yml
+example_DATA = etc/cail.conf
+dist_example_DATA += etc/cail-alerts.yml
 EXTRA_DIST += etc/cail.conf.in etc/caild.service.in etc/cail.sysusers etc/completion.bash
 EXTRA_DIST += debian/changelog debian/control debian/copyright debian/rules debian/source/format \
 	debian/caild.docs debian/caild.install debian/cail-openmpi.install \

@@ -206,8 +206,10 @@ static struct finding check_mps(const struct node *node)
     long long sharing = get_integer(node->status, "gpus.most_ranks_on_one");
     struct mps_control control;
     const char *folder = mps_find(node->arguments->sysroot, &control);
+    /* A daemon that runs as the asker is that user's own; the service is there for everyone. */
+    bool private = node->daemon_uid == geteuid() && geteuid() != 0;
 
-    if (folder && mps_may_join(&control, node->daemon_uid, ANY_OTHER_USER))
+    if (folder && mps_may_join(&control, node->daemon_uid, private ? geteuid() : ANY_OTHER_USER))
         return ok("caild can use the MPS in %s", folder);
     if (folder)
         return fault(VERDICT_WARN,

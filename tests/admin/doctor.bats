@@ -116,6 +116,7 @@ CASES
     assert_finding mps warn 'belongs to 61002 and is not multi-user'
     add_mps 0 -d
     assert_finding mps warn 'belongs to root and is not multi-user'
+    assert_matches "$(as_user 61001 cailctl doctor --sysroot root)" '^ok +mps '
     add_mps 0 -d -multiuser-server
     assert_finding mps ok 'can use the MPS'
     add_mps 61001 -d

@@ -15,7 +15,7 @@ copy_unit() {
     local root conf
     root=$(build_variable prefix)
     conf=stage$(build_variable sysconfdir)/cail.conf
-    make -s -C "$BUILD" install-data DESTDIR="$TEST_DIR/stage" >make.log
+    make -s -C "$BUILD" install DESTDIR="$TEST_DIR/stage" >make.log 2>&1
     assert_equal "$(find stage ! -type d ! -path "stage$root/*" ! -path "$conf")" ''
     cmp "$conf" "$BUILD/etc/cail.conf"
 

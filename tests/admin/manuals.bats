@@ -47,7 +47,7 @@ settings() { caild --check-config -c "$1" | grep .; }
 }
 
 @test "every function of cail.h has a page with its prototype" {
-    cc -E -P "$PREFIX/include/cail.h" | tr -s ' \n' ' ' | tr ';' '\n' |
+    cc -E -P "$PREFIX/include/cail.h" | sed s/_Bool/bool/ | tr -s ' \n' ' ' | tr ';' '\n' |
         grep -E 'cail_[a-z_]+\(' | tr -d ' ' | sort >declared
     grep -q cail_connect declared
     tags man3/libcail-client.3 '' | grep -F '(' | tr -d ' ";' | sort | diff declared -
