@@ -71,8 +71,9 @@ static int map(struct gpu_buffer *buffer, struct error *err)
     size_t bytes;
 
     int r = check_limit(gpus, buffer->uid, buffer->bytes, err);
-    if (r == 0)
-        r = gpus_check(gpus, gpus->cuda->map(context, buffer->handle, &address, &bytes, err), err);
+    if (r < 0)
+        return r;
+    r = gpus_check(gpus, gpus->cuda->map(context, buffer->handle, &address, &bytes, err), err);
     if (r < 0)
         return r;
     r = check_limit(gpus, buffer->uid, bytes, err);

@@ -93,8 +93,8 @@ static void many_in_flight(void)
     MPI_Request requests[LENGTH(calls)];
     MPI_Comm comms[2];
 
-    for (size_t i = 0; i < LENGTH(comms); i++)
-        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comms[0]);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comms[1]);
     for (size_t i = 0; i < LENGTH(calls); i++) {
         calls[i] = (struct call){ i % 3 == 0, i % 5 == 0, ON_DEVICE, .count = 1 + i * 97 };
         call_prepare(&calls[i]);
@@ -103,11 +103,11 @@ static void many_in_flight(void)
         size_t i = turn ^ (size_t)(rank % 2);
         call_start(&calls[i], comms[i % 2], &requests[i]);
     }
-    MPI_Waitall(LENGTH(requests), requests, MPI_STATUSES_IGNORE);
+    MPI_Waitall(LENGTH(calls), requests, MPI_STATUSES_IGNORE);
     for (size_t i = 0; i < LENGTH(calls); i++)
         call_finish(&calls[i]);
-    for (size_t i = 0; i < LENGTH(comms); i++)
-        MPI_Comm_free(&comms[i]);
+    MPI_Comm_free(&comms[0]);
+    MPI_Comm_free(&comms[1]);
 }
 
 static void *call_without_context(void *call)
