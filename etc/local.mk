@@ -10,6 +10,7 @@ dist_example_DATA += etc/cail-alerts.yml
 EXTRA_DIST += etc/cail.conf.in etc/caild.service.in etc/cail.sysusers etc/completion.bash
 EXTRA_DIST += debian/changelog debian/control debian/copyright debian/rules debian/source/format \
 	debian/caild.docs debian/caild.install debian/cail-openmpi.install \
+	debian/cail-openmpi.lintian-overrides debian/cail-openmpi.triggers \
 	debian/libcail-client0.install debian/libcail-dev.install
 CLEANFILES += etc/cail.conf etc/caild.service
 
