@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "proto/minmax.h"
 #include "proto/reduce_cpu.h"
 #include "proto/reduce_isa.h"
 #include "proto/types.h"
@@ -26,15 +27,10 @@ static const struct reduce_isa *best_isa(void)
     return isa;
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 /* Only whole lines are streamed: part of one would cost the memory a read and a write. */
 static void stream(const struct reduce_isa *isa, char *to, const char *from, size_t bytes)
 {
-    size_t head = smaller(-(uintptr_t)to % REDUCE_CACHE_LINE, bytes);
+    size_t head = min_size(-(uintptr_t)to % REDUCE_CACHE_LINE, bytes);
     size_t tail = (bytes - head) % REDUCE_CACHE_LINE;
 
     if (head)
@@ -70,7 +66,7 @@ static void reduce_by_tiles(const struct reduce_isa *isa, const struct reduction
     into_tile.targets = (void *const[]){ tile };
     into_tile.target_count = 1;
     for (size_t done = 0; done < bytes; done += TILE_BYTES) {
-        size_t length = smaller(TILE_BYTES, bytes - done);
+        size_t length = min_size(TILE_BYTES, bytes - done);
 
         isa->kernels[job->type][job->op](&into_tile, done, length);
         for (size_t t = 0; t < job->first_streamed; t++)

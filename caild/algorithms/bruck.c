@@ -6,16 +6,12 @@
  *   at most ceil(log2 P)(a + Pnb/2 + Png) + Png; a work area of 2Pn
  */
 #include "caild/algorithms/builder.h"
+#include "proto/minmax.h"
 
 enum direction {
     PACK,
     UNPACK
 };
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
 
 static void move_cells(struct builder *b, enum direction direction, size_t home, size_t packed,
                        size_t count)
@@ -33,8 +29,8 @@ static size_t move_hopping(struct builder *b, enum direction direction, size_t h
 
     for (size_t distance = hop; distance < b->participants; distance += 2 * hop) {
         size_t home = ahead(b, (uint32_t)distance);
-        size_t run = smaller(hop, b->participants - distance);
-        size_t before_wrap = smaller(run, b->participants - home);
+        size_t run = min_size(hop, b->participants - distance);
+        size_t before_wrap = min_size(run, b->participants - home);
 
         move_cells(b, direction, home, buffer + packed, before_wrap);
         move_cells(b, direction, 0, buffer + packed + before_wrap, run - before_wrap);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/minmax.h"
+
 static void append(struct builder *b, struct step step)
 {
     struct schedule *schedule = b->schedule;
@@ -22,19 +24,14 @@ static void append(struct builder *b, struct step step)
     schedule->steps[schedule->step_count++] = step;
 }
 
-static size_t larger(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
-
 static void add_work(struct builder *b, struct step step)
 {
     if (step.count == 0)
         return;
 
-    size_t end = larger(step.to, larger(step.from, step.with)) + step.count;
+    size_t end = max_size(step.to, max_size(step.from, step.with)) + step.count;
 
-    b->schedule->extent = larger(b->schedule->extent, end);
+    b->schedule->extent = max_size(b->schedule->extent, end);
     b->transferring |= step.kind == STEP_SEND || step.kind == STEP_RECEIVE;
     append(b, step);
 }

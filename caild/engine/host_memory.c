@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "caild/engine/memory.h"
+#include "proto/minmax.h"
 
 static char *block(struct blocks blocks, size_t index)
 {
@@ -18,7 +19,7 @@ static void swap(char *a, char *b, size_t bytes)
     char held[4096];
 
     for (size_t done = 0; done < bytes; done += sizeof(held)) {
-        size_t length = bytes - done < sizeof(held) ? bytes - done : sizeof(held);
+        size_t length = min_size(bytes - done, sizeof(held));
 
         memcpy(held, a + done, length);
         memcpy(a + done, b + done, length);
