@@ -14,3 +14,5 @@ tests_algorithms_test_schedules_LDADD = $(algorithms_test_libs)
 
 tests_algorithms_test_engine_SOURCES = tests/algorithms/test_engine.c tests/algorithms/unit.h
 tests_algorithms_test_engine_LDADD = $(algorithms_test_libs)
+
+EXTRA_DIST += tests/algorithms/model.bats
