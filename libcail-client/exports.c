@@ -4,18 +4,38 @@
 
 #include "libcail-client/client.h"
 
-/* The slot that holds @buffer_id, else the idle one that was used longest ago, else NULL. */
 static struct export_slot *find_slot(struct exports *exports, uint64_t buffer_id)
 {
-    struct export_slot *oldest = NULL;
-
-    for (struct export_slot *slot = exports->slots; slot < exports->slots + DEVICE_SLOTS; slot++) {
+    for (struct export_slot *slot = exports->slots; slot < exports->slots + DEVICE_SLOTS; slot++)
         if (slot->last_use != 0 && slot->buffer_id == buffer_id)
             return slot;
-        if (slot->users == 0 && (!oldest || slot->last_use < oldest->last_use))
+    return NULL;
+}
+
+static bool was_freed(const struct export_slot *slot)
+{
+    struct located now;
+    device_locate((const void *)slot->base, &now);
+    return now.residence != RESIDENCE_EXPORTABLE || now.buffer_id != slot->buffer_id;
+}
+
+/*
+ * An idle slot, or NULL. Freed memory goes first, because the daemon's mapping keeps it allocated;
+ * then the slot that was used longest ago.
+ */
+static struct export_slot *choose_victim(struct exports *exports)
+{
+    struct export_slot *oldest = NULL, *freed = NULL;
+
+    for (struct export_slot *slot = exports->slots; slot < exports->slots + DEVICE_SLOTS; slot++) {
+        if (slot->users > 0)
+            continue;
+        if (slot->last_use > (freed ? freed->last_use : 0) && was_freed(slot))
+            freed = slot;
+        if (!oldest || slot->last_use < oldest->last_use)
             oldest = slot;
     }
-    return oldest;
+    return freed ? freed : oldest;
 }
 
 static int offer_to_daemon(struct cail_client *client, const struct located *where, uint32_t slot)
@@ -35,15 +55,17 @@ static int acquire_locked(struct cail_client *client, const struct located *wher
 {
     struct exports *exports = &client->exports;
     uint64_t device = UINT64_C(1) << (where->ordinal & 63);
-    struct export_slot *slot = find_slot(exports, where->buffer_id);
 
-    if (!slot || (exports->refused_devices & device))
+    if (exports->refused_devices & device)
         return -1;
 
-    int index = (int)(slot - exports->slots);
-    if (slot->last_use == 0 || slot->buffer_id != where->buffer_id) {
-        int r = offer_to_daemon(client, where, (uint32_t)index);
-        *slot = (struct export_slot){ .buffer_id = where->buffer_id, .refused = r < 0 };
+    struct export_slot *slot = find_slot(exports, where->buffer_id);
+    if (!slot) {
+        slot = choose_victim(exports);
+        if (!slot)
+            return -1;
+        int r = offer_to_daemon(client, where, (uint32_t)(slot - exports->slots));
+        *slot = (struct export_slot){ where->buffer_id, where->base, .refused = r < 0 };
         if (r == -ENODEV)
             exports->refused_devices |= device;
     }
@@ -51,7 +73,7 @@ static int acquire_locked(struct cail_client *client, const struct located *wher
     if (slot->refused)
         return -1;
     slot->users++;
-    return index;
+    return (int)(slot - exports->slots);
 }
 
 int export_acquire(struct cail_client *client, const struct located *where)

@@ -11,6 +11,7 @@ struct cail_client;
 
 struct export_slot {
     uint64_t buffer_id;
+    uintptr_t base;
     uint64_t last_use; /* 0 for an empty slot */
     unsigned users;
     bool refused;
