@@ -63,6 +63,7 @@ struct gpus {
     pthread_t keeper;
     pthread_cond_t keeper_wake;
     bool keeper_started, keeper_wanted, stopping;
+    uint64_t next_warning; /* the keeper's own */
 
     uint64_t opens;
     _Atomic uint64_t launches;

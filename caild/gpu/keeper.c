@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "caild/gpu/internal.h"
+#include "caild/log.h"
 #include "proto/clock.h"
 
 /* Memory that a client has freed stays allocated while we map it: at most these two together. */
@@ -11,6 +12,7 @@
 #define SWEEP_INTERVAL_NS (100 * NS_PER_MS)
 /* Long enough for the next job of a script to find the context still there. */
 #define CONTEXT_IDLE_NS (2 * NS_PER_S)
+#define WARNING_INTERVAL_NS (60 * NS_PER_S)
 
 static int open_export(const struct gpu_client *client, struct gpu_buffer **ret_buffer,
                        struct error *err)
@@ -22,11 +24,25 @@ static int open_export(const struct gpu_client *client, struct gpu_buffer **ret_
     return r < 0 ? r : buffer_new(gpu, client->uid, &client->export, ret_buffer, err);
 }
 
+/* The job carries on, only slower, so nothing else tells of this. Any user can cause it. */
+static void warn_of_refusal(struct gpus *gpus, uid_t uid, const struct error *why)
+{
+    uint64_t now = clock_now();
+    bool due = now >= gpus->next_warning;
+
+    if (due)
+        gpus->next_warning = now + WARNING_INTERVAL_NS;
+    log_at(due ? LOG_WARNING : LOG_DEBUG, "device memory of user %u goes through the host: %s", uid,
+           why->text);
+}
+
 static void serve_export(struct gpus *gpus, struct gpu_client *client)
 {
     struct gpu_buffer *buffer = NULL;
     struct error why = { "" };
     int verdict = open_export(client, &buffer, &why);
+    if (verdict < 0)
+        warn_of_refusal(gpus, client->uid, &why);
 
     pthread_mutex_lock(&gpus->lock);
     TAILQ_REMOVE(&gpus->exports, client, link);

@@ -35,7 +35,7 @@ simulate() {
 
 @test "a CUDA build with no driver says so, and device buffers are staged" {
     if nvidia-smi -L &>/dev/null; then skip "this machine has a driver"; fi
-    start_daemon daemon.log_level=debug
+    start_daemon
     use_simulated_driver
     CAIL_MIN_MSG_SIZE=0 mpi_run 2 "$BUILD/tests/gpu/job" sizes
     assert_counter '[.allreduce.paths.device_staged, .alltoall.paths.device_staged] | add' 32

@@ -78,7 +78,10 @@ job() { mpi_run "$1" "$BUILD/tests/gpu/job" "${@:2}"; }
 start_job() {
     job 2 until_stopped &
     JOB_PID=$!
-    wait_until 30000 grep -q '^rank 1 is pid' job.log
+    until grep -q '^rank 1 is pid' job.log; do
+        kill -0 "$JOB_PID"
+        sleep 0.05
+    done
 }
 
 finish_job() {
@@ -139,7 +142,7 @@ run_case() {
         echo "skipped $1: $(<"$TEST_DIR/skipped")"
     else
         echo "FAILED  $1 ($((SECONDS - start)) s)"
-        tail -n 14 "$TEST_DIR"/*.log | sed 's/^/    /'
+        tail -n 12 "$TEST_DIR"/*.log | grep -av '^$\|^-----' | sed 's/^/    /'
         status=1
     fi
     rm -rf "$TEST_DIR"
