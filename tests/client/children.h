@@ -1,0 +1,24 @@
+/* The processes that a test starts. None outlives it. */
+#ifndef TESTS_CLIENT_CHILDREN_H
+#define TESTS_CLIENT_CHILDREN_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Like fork(), and the child runs as @uid unless that is 0. */
+pid_t child_fork(uid_t uid);
+
+/* Whether @pid has ended. Leaves it for child_wait(). */
+bool child_has_ended(pid_t pid);
+
+/* The exit status, or 128 plus the signal. */
+int child_wait(pid_t pid);
+void child_kill(pid_t pid);
+
+/* Returns once every thread has stopped. */
+void child_freeze(pid_t pid);
+void child_thaw(pid_t pid);
+
+void children_kill_all(void);
+
+#endif
