@@ -33,6 +33,12 @@ static size_t read_start(const char *path, char *text, size_t capacity)
     return bytes;
 }
 
+/* The long option with one dash or two, or M among short ones. */
+static bool asks_for_multi_user(const char *word)
+{
+    return word[0] == '-' && (strstr(word, "-multiuser-server") || strchr(word, 'M'));
+}
+
 /* MPS shows this mode only in its command line. */
 static bool is_multi_user(const char *root, const char *folder)
 {
@@ -43,8 +49,7 @@ static bool is_multi_user(const char *root, const char *folder)
 
     size_t bytes = read_start(path, text, sizeof(text));
     for (const char *word = text; word < text + bytes; word += strlen(word) + 1)
-        if (strcmp(word, "-multiuser-server") == 0 || strcmp(word, "--multiuser-server") == 0 ||
-            strcmp(word, "-m") == 0)
+        if (asks_for_multi_user(word))
             return true;
     return false;
 }

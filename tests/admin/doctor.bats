@@ -119,6 +119,8 @@ CASES
     assert_matches "$(as_user 61001 cailctl doctor --sysroot root)" '^ok +mps '
     add_mps 0 -d -multiuser-server
     assert_finding mps ok 'can use the MPS'
+    add_mps 0 -dM
+    assert_finding mps ok 'can use the MPS'
     add_mps 61001 -d
     assert_finding mps ok 'can use the MPS'
 }
