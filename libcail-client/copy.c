@@ -7,9 +7,7 @@
 
 bool cail_is_device_memory(const void *address)
 {
-    struct located where;
-    device_locate(address, &where);
-    return where.residence > RESIDENCE_PINNED;
+    return device_holds(address);
 }
 
 int cail_copy(void *to, const void *from, size_t bytes)

@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "libcail-client/program_memory.h"
+
 /* The part of CUDA's driver ABI that we use. Every function returns 0 or an error number. */
 
 enum {
@@ -165,9 +167,10 @@ static void ask_driver(const void *address, struct located *where)
     void *values[] = { &type,           &managed,          &exportable,  &where->context,
                        &where->ordinal, &where->buffer_id, &where->base, &where->bytes };
 
-    /* It fails while CUDA is not initialised, and then there is no device memory. */
+    /* The type alone settles host memory. Asking fails before CUDA is initialised. */
     *where = (struct located){ .residence = RESIDENCE_HOST };
-    if (driver.pointer_attributes(sizeof(which) / sizeof(*which), which, values, address) || !type)
+    if (driver.pointer_attributes(1, which, values, address) || !type ||
+        driver.pointer_attributes(sizeof(which) / sizeof(*which), which, values, address))
         return;
     if (managed)
         where->residence = RESIDENCE_OPAQUE;
@@ -183,6 +186,16 @@ void device_locate(const void *address, struct located *ret_where)
         ask_driver(address, ret_where);
     else
         ret_where->residence = RESIDENCE_HOST;
+}
+
+bool device_holds(const void *address)
+{
+    struct located where;
+
+    if (presence == PRESENCE_NEVER || is_program_memory(address))
+        return false;
+    device_locate(address, &where);
+    return where.residence > RESIDENCE_PINNED;
 }
 
 static int check(int status, const char *what, struct error *err)

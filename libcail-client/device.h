@@ -30,6 +30,9 @@ struct located {
 
 void device_locate(const void *address, struct located *ret_where);
 
+/* Whether @address is device or managed memory. Quicker than device_locate(). */
+bool device_holds(const void *address);
+
 /* Wait for the default streams of the memory's context. Not for RESIDENCE_HOST. */
 int device_synchronize(const struct located *where, struct error *err);
 

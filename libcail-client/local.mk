@@ -21,6 +21,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/heap.c libcail-client/heap.h \
 	libcail-client/lane.c libcail-client/lane.h \
 	libcail-client/operation.h \
+	libcail-client/program_memory.c libcail-client/program_memory.h \
 	libcail-client/request.c libcail-client/request.h \
 	libcail-client/seating.c libcail-client/seating.h \
 	libcail-client/staging.c libcail-client/staging.h \

@@ -205,7 +205,7 @@ static void until_stopped(void)
     for (int round = 0, stop = false; !stop; round++) {
         struct call call = { .alltoall = round % 2, ON_DEVICE, .count = 50000 };
         call_prepare(&call);
-        for (int i = 0; i < 20; i++)
+        for (int i = 0; i < 100; i++)
             call_start(&call, MPI_COMM_WORLD, NULL);
         call_finish(&call);
         if (round == 1)

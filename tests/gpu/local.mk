@@ -4,6 +4,12 @@ EXTRA_DIST += tests/gpu/gpu.bats tests/gpu/harness.bash tests/gpu/run tools/pack
 unit_tests += tests/gpu/test_cache
 tests_gpu_test_cache_LDADD = caild/gpu/libgpu.la caild/liblog.la proto/libproto.la $(CMOCKA_LIBS)
 
+unit_tests += tests/gpu/test_program_memory
+tests_gpu_test_program_memory_SOURCES = tests/gpu/test_program_memory.c \
+	libcail-client/program_memory.c
+tests_gpu_test_program_memory_CPPFLAGS = $(AM_CPPFLAGS)
+tests_gpu_test_program_memory_LDADD = $(CMOCKA_LIBS)
+
 if HAVE_CUDA
 if HAVE_CMOCKA
 gpu_test_cppflags = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
@@ -21,7 +27,8 @@ tests_gpu_test_kernels_CPPFLAGS = $(gpu_test_cppflags)
 tests_gpu_test_kernels_LDADD = proto/libreduce.la proto/libproto.la $(CMOCKA_LIBS) \
 	$(gpu_test_driver) -ldl -lm
 
-tests_gpu_test_locate_SOURCES = tests/gpu/test_locate.c libcail-client/device.c
+tests_gpu_test_locate_SOURCES = tests/gpu/test_locate.c libcail-client/device.c \
+	libcail-client/program_memory.c
 tests_gpu_test_locate_CPPFLAGS = $(AM_CPPFLAGS)
 tests_gpu_test_locate_LDADD = tests/bench/libdriver.la proto/libproto.la $(CMOCKA_LIBS)
 

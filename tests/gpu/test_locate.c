@@ -59,6 +59,8 @@ static void finds_and_copies_device_memory(void **state)
     expect_residence(memory, RESIDENCE_EXPORTABLE, "device memory");
     assert_int_equal(residence_of(pinned), RESIDENCE_PINNED);
     assert_int_equal(residence_of(NULL), RESIDENCE_HOST);
+    assert_true(device_holds(memory));
+    assert_false(device_holds(pinned) || device_holds(text));
 
     char *inside = (char *)memory + 5;
     device_locate(inside, &where);
