@@ -69,7 +69,7 @@ static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret
 
     if (progress_cause(group_progress(group)) != CAIL_CAUSE_NONE)
         return OFFER_STOPPED;
-    if (!buffer_on_host(send) || !buffer_on_host(recv))
+    if (!pass->method || !buffer_on_host(send) || !buffer_on_host(recv))
         return OFFER_DAEMON;
 
     bool shared = send->shared && recv->shared && pass->method->share;
@@ -77,7 +77,7 @@ static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret
         return OFFER_DECLINE;
 
     /* Shared buffers need the lane too, should another rank's be ordinary. */
-    *ret_has_lane = pass->lane_bytes > 0 && lane_take(group, pass->lane_bytes);
+    *ret_has_lane = pass->lane_bytes > 0 && lane_take(group, pass->lane_bytes, pass->window_bytes);
     if (pass->lane_bytes > 0 && !*ret_has_lane)
         return OFFER_DAEMON;
 
@@ -102,7 +102,8 @@ static uint32_t read_offers(struct cail_group *group)
         const struct box *box = box_at(&group->fellows[rank], group->tick);
         if (!call_equal(&box->call, &first->call)) {
             struct error err;
-            call_describe_mismatch(&err, 0, &first->call, rank, &box->call);
+            call_describe_mismatch(&err, group->fellows[0].rank, &first->call,
+                                   group->fellows[rank].rank, &box->call);
             group_stop(group, CAIL_CAUSE_MISMATCH, err.text);
             return OFFER_STOPPED;
         }
@@ -131,16 +132,23 @@ static int act_on_offers(const struct pass *pass, uint32_t offers)
     return pass->method->finish(pass);
 }
 
+bool assist_applies(const struct cail_group *group, const struct call *call)
+{
+    return group->assist && (group->layout.nodes > 1 || call->algorithm == CAIL_DIRECT);
+}
+
 int assist_call(struct cail_group *group, struct operation *operation)
 {
     const struct call *call = &operation->call;
-    struct box *box = box_at(&group->fellows[group->rank], group->tick + 1);
+    struct box *box = box_at(&group->fellows[group->place], group->tick + 1);
     struct pass pass = { .group = group, .operation = operation };
     bool has_lane = false;
 
-    pass.streaming = call->bytes * call_blocks(call, &group->layout) * group->layout.ranks >
+    pass.streaming = call->bytes * call_blocks(call, &group->layout) * group->fellow_count >
                      STREAMING_NODE_BYTES;
-    if (call->collective == CAIL_ALLREDUCE)
+    if (group->layout.nodes > 1)
+        plan_across_pass(&pass);
+    else if (call->collective == CAIL_ALLREDUCE)
         plan_allreduce_pass(&pass);
     else
         plan_alltoall_pass(&pass);

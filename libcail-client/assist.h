@@ -1,6 +1,7 @@
 /*
- * Assisted calls: the blocked ranks of one node run the direct algorithm themselves. The daemon
- * takes no part, so its failure cannot interrupt one.
+ * Assisted calls: the blocked ranks of a node do its share of the work themselves. On one node
+ * the daemon takes no part, so its failure cannot interrupt one. Ranks are named here by their
+ * place on the node.
  */
 #ifndef CLIENT_ASSIST_H
 #define CLIENT_ASSIST_H
@@ -9,17 +10,21 @@
 
 #define ASSIST_NEEDS_DAEMON 1
 
-/* 0, ASSIST_NEEDS_DAEMON, -EOPNOTSUPP or -ECANCELED: the same on all ranks. */
+bool assist_applies(const struct cail_group *group, const struct call *call);
+
+/* 0, ASSIST_NEEDS_DAEMON, -EOPNOTSUPP or -ECANCELED: the same on all the node's ranks. */
 int assist_call(struct cail_group *group, struct operation *operation);
 
 /* One way to move a call's data, with what it works out from the call's size. */
 struct pass {
     struct cail_group *group;
-    const struct operation *operation;
-    const struct method *method;
-    size_t lane_bytes; /* in each half; 0 if the box is enough */
-    size_t slice;      /* what one rank reads from another in a round */
-    bool streaming;    /* the buffers are too large to stay in cache */
+    struct operation *operation;
+    const struct method *method; /* NULL if only the daemon can run the call */
+    size_t lane_bytes;           /* in each half; 0 if the box is enough */
+    size_t window_bytes;         /* see lane_take() */
+    size_t round;                /* allreduce: how much of the message a round covers */
+    size_t slice;                /* what one rank reads from another in a round */
+    bool streaming;              /* the buffers are too large to stay in cache */
 };
 
 struct method {
@@ -31,9 +36,10 @@ struct method {
     void (*share)(const struct pass *pass);
 };
 
-/* Both fill in the pass from its group and operation. */
+/* These fill in the pass from its group and operation. */
 void plan_allreduce_pass(struct pass *pass);
 void plan_alltoall_pass(struct pass *pass);
+void plan_across_pass(struct pass *pass);
 
 /* For method.share: the buffers that @rank has offered. */
 char *offered_send(const struct cail_group *group, uint32_t rank);

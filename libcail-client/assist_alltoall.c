@@ -4,10 +4,10 @@
 
 #define CACHE_LINE 64
 /* What a rank stages in a round, so that both halves of its lane stay in its core's cache. */
-#define ROUND_BYTES 262144
+#define ROUND_BYTES 524288
 #define SLICE_MIN 4096
 /* Below this, a second tick costs more than a second copy. */
-#define SHARE_BYTES_MIN 8192
+#define SHARE_BYTES_MIN 4096
 
 static void scatter(const struct pass *pass, size_t offset)
 {
@@ -15,7 +15,7 @@ static void scatter(const struct pass *pass, size_t offset)
     const struct operation *operation = pass->operation;
     size_t block = operation->call.bytes;
     size_t length = min_size(pass->slice, block - offset);
-    char *data = pass_data(pass, group->rank, group->tick + 1);
+    char *data = pass_data(pass, group->place, group->tick + 1);
 
     /* Small blocks go in one copy, this rank's own among them. */
     if (length == block && block < SLICE_MIN) {
@@ -23,7 +23,7 @@ static void scatter(const struct pass *pass, size_t offset)
         return;
     }
     for (uint32_t rank = 0; rank < group->layout.ranks; rank++)
-        if (rank != group->rank)
+        if (rank != group->place)
             memcpy(data + rank * pass->slice, operation->send.address + rank * block + offset,
                    length);
 }
@@ -34,15 +34,15 @@ static void gather(const struct pass *pass, size_t offset)
     const struct operation *operation = pass->operation;
     size_t block = operation->call.bytes;
     size_t length = min_size(pass->slice, block - offset);
-    size_t own = group->rank * block + offset;
+    size_t own = group->place * block + offset;
 
     if (operation->send.address != operation->recv.address)
         pass_deliver(pass, operation->recv.address + own, operation->send.address + own, length);
     /* Each rank starts elsewhere, so that they do not all read from one core. */
     for (uint32_t step = 1; step < group->layout.ranks; step++) {
-        uint32_t rank = (group->rank + step) % group->layout.ranks;
+        uint32_t rank = (group->place + step) % group->layout.ranks;
         pass_deliver(pass, operation->recv.address + rank * block + offset,
-                     pass_data(pass, rank, group->tick) + group->rank * pass->slice, length);
+                     pass_data(pass, rank, group->tick) + group->place * pass->slice, length);
     }
 }
 
@@ -70,9 +70,9 @@ static void pull_shared(const struct pass *pass)
     size_t block = pass->operation->call.bytes;
 
     for (uint32_t step = 0; step < group->layout.ranks; step++) {
-        uint32_t rank = (group->rank + step) % group->layout.ranks;
+        uint32_t rank = (group->place + step) % group->layout.ranks;
         pass_deliver(pass, pass->operation->recv.address + rank * block,
-                     offered_send(group, rank) + group->rank * block, block);
+                     offered_send(group, rank) + group->place * block, block);
     }
 }
 

@@ -46,7 +46,7 @@ static int await_fellow(struct cail_group *group, const struct fellow *fellow,
 int barrier(struct cail_group *group)
 {
     const uint32_t tick = ++group->tick;
-    struct box *mine = box_at(&group->fellows[group->rank], tick);
+    struct box *mine = box_at(&group->fellows[group->place], tick);
     struct waiter waiter = { 0 };
     int r = 0;
 

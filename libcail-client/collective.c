@@ -120,6 +120,7 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
     if (r != -ECANCELED)
         return r;
     group_explain_stop(group, &failure);
+    failure.finished_bytes = operation->finished;
     return fail_as(r, &failure);
 }
 
@@ -135,7 +136,7 @@ static int run_blocking(struct cail_group *group, enum cail_collective collectiv
     requests_drain(group);
     begin(group, &operation, send, recv);
 
-    if (group->assist && operation.call.algorithm == CAIL_DIRECT) {
+    if (assist_applies(group, &operation.call)) {
         r = run_assisted(group, &operation);
         if (r != ASSIST_NEEDS_DAEMON)
             return r;

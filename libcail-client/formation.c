@@ -231,6 +231,11 @@ static int join(struct formation *f)
     return r;
 }
 
+static bool is_local(const struct formation *f, uint32_t rank)
+{
+    return f->tickets[rank].card.node == f->group->client->card.node;
+}
+
 static int open_group(struct formation *f)
 {
     struct cail_group *group = f->group;
@@ -240,23 +245,30 @@ static int open_group(struct formation *f)
     int r = ask_daemon(f, &message);
     if (r < 0)
         return r;
-    group->assist = message.opened.assist && group->layout.nodes == 1;
 
-    size_t wanted = group->assist ? group->layout.ranks : 1;
+    uint32_t local_ranks = 0;
+    for (uint32_t rank = 0; rank < group->layout.ranks; rank++) {
+        if (rank == group->rank)
+            group->place = local_ranks;
+        local_ranks += is_local(f, rank);
+    }
+    /* A rank that is alone on its node has nothing to combine for the daemon. */
+    group->assist = message.opened.assist && (group->layout.nodes == 1 || local_ranks > 1);
+    group->crowded = local_ranks > group->client->processors;
+
+    size_t wanted = group->assist ? group->layout.widest : 1;
     group->fellows = calloc(wanted, sizeof(*group->fellows));
     group->sources = calloc(wanted, sizeof(*group->sources));
     group->targets = calloc(wanted, sizeof(*group->targets));
     if (!group->fellows || !group->sources || !group->targets)
         return error_set(&f->err, -ENOMEM, "out of memory");
 
-    uint32_t local_ranks = 0;
     for (uint32_t rank = 0; r == 0 && rank < group->layout.ranks; rank++) {
         const struct ticket *ticket = &f->tickets[rank];
-        if (ticket->card.node == group->client->card.node && local_ranks++ < wanted)
-            r = seating_add_fellow(group, ticket->client, ticket->seat, &f->err);
+        if (is_local(f, rank) && group->fellow_count < wanted)
+            r = seating_add_fellow(group, rank, ticket->client, ticket->seat, &f->err);
     }
     group->leader = group->fellows[0].seat;
-    group->crowded = local_ranks > group->client->processors;
     return r;
 }
 

@@ -8,6 +8,7 @@
 
 /* A member on this node, this rank included. */
 struct fellow {
+    uint32_t rank;
     struct seat *seat;
     struct mapping segment, heap;
     struct neighbour *neighbour; /* NULL for this client's own memory */
@@ -27,7 +28,8 @@ struct cail_group {
     struct cail_tuning tuning;
     bool may_decline;
     bool assist;
-    bool crowded; /* the node has no processor to spare for spinning */
+    bool crowded;   /* the node has no processor to spare for spinning */
+    unsigned spins; /* how long a wait spins before it yields; adapts */
     void (*idle)(void *arg);
     void *idle_arg;
 
@@ -37,6 +39,7 @@ struct cail_group {
     struct seat *leader;    /* holds the progress word */
     struct fellow *fellows; /* by rank if @assist; otherwise only the leader */
     uint32_t fellow_count;
+    uint32_t place; /* this rank's, among those of its node */
     uint64_t calls;
 
     bool ended; /* a call has failed, so all later ones do */

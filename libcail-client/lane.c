@@ -36,7 +36,20 @@ static bool reserve(struct cail_client *client, size_t bytes)
     return true;
 }
 
-bool lane_take(struct cail_group *group, size_t bytes)
+static bool widen_window(struct cail_client *client, size_t bytes)
+{
+    struct error err;
+
+    if (bytes <= client->window.bytes)
+        return true;
+    evict_user(client);
+    if (client->window.bytes > 0)
+        arena_free(&client->segment, client->window.offset);
+    client->window.bytes = 0;
+    return arena_alloc(&client->segment, bytes, &client->window, &err) == 0;
+}
+
+bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes)
 {
     struct cail_client *client = group->client;
 
@@ -44,7 +57,7 @@ bool lane_take(struct cail_group *group, size_t bytes)
         return false;
     if (client->lane_user != group)
         evict_user(client);
-    if (reserve(client, bytes))
+    if (reserve(client, bytes) && widen_window(client, window_bytes))
         return true;
     atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
     return false;

@@ -8,8 +8,11 @@
 
 #include "libcail-client/group.h"
 
-/* Take the lane, with @bytes of memory in each half. */
-bool lane_take(struct cail_group *group, size_t bytes);
+/*
+ * Take the lane, with @bytes of memory in each half, and with @window_bytes in client->window:
+ * memory that goes with the lane, and that the daemon may use too.
+ */
+bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes);
 void lane_give_back(struct cail_group *group);
 
 /* Before @group is freed. */

@@ -7,12 +7,14 @@ lib_LTLIBRARIES += libcail-client/libcail-client.la
 libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/arena.c libcail-client/arena.h \
 	libcail-client/assist.c libcail-client/assist.h \
+	libcail-client/assist_across.c \
 	libcail-client/assist_allreduce.c \
 	libcail-client/assist_alltoall.c \
 	libcail-client/barrier.c libcail-client/barrier.h \
 	libcail-client/client.c libcail-client/client.h \
 	libcail-client/collective.c \
 	libcail-client/copy.c \
+	libcail-client/daemon.c libcail-client/daemon.h \
 	libcail-client/device.c libcail-client/device.h \
 	libcail-client/exports.c libcail-client/exports.h \
 	libcail-client/failure.c libcail-client/failure.h \
@@ -24,6 +26,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/program_memory.c libcail-client/program_memory.h \
 	libcail-client/request.c libcail-client/request.h \
 	libcail-client/seating.c libcail-client/seating.h \
+	libcail-client/slices.c libcail-client/slices.h \
 	libcail-client/staging.c libcail-client/staging.h \
 	libcail-client/statistics.c \
 	libcail-client/waiter.c libcail-client/waiter.h

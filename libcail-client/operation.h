@@ -16,7 +16,8 @@ struct operation {
     struct call call;
     struct buffer send, recv;
     uint64_t started;
-    enum path path; /* set by whoever runs it */
+    enum path path;  /* set by whoever runs it */
+    size_t finished; /* of an assisted call that has failed */
     bool nonblocking;
 };
 

@@ -3,14 +3,12 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "libcail-client/daemon.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/staging.h"
-#include "libcail-client/waiter.h"
 #include "proto/clock.h"
 #include "proto/minmax.h"
 #include "proto/progress.h"
-
-#define PING_NS (100 * NS_PER_MS)
 
 static void finish_first(struct cail_group *group, int result)
 {
@@ -74,8 +72,7 @@ static bool post(struct cail_group *group)
                 group_stop(group, r == -ENOMEM ? CAIL_CAUSE_SHORTAGE : CAIL_CAUSE_DEVICE, err.text);
             break;
         }
-        if (ring_post(group->seat, &group->tail, &descriptor))
-            client_ring_doorbell(group->client);
+        daemon_post(group, &descriptor);
         request->posted += descriptor.length;
         if (request->posted == descriptor.call.bytes)
             group->posting = STAILQ_NEXT(request, link);
@@ -83,42 +80,15 @@ static bool post(struct cail_group *group)
     return group->tail != before;
 }
 
-/* A late rank is no failure; a daemon that has hung up, or leaves a ping unanswered, is. */
-static void watch_daemon(struct cail_group *group, uint64_t now)
-{
-    struct cail_client *client = group->client;
-    struct seat *seat = group->seat;
-
-    if (now < group->next_ping)
-        return;
-    if (group->next_ping == 0 || seat->pong == seat->ping) {
-        /* The first visit only starts the clock. */
-        if (group->next_ping != 0) {
-            seat->ping++;
-            client_ring_doorbell(client);
-        }
-        group->ping_sent = now;
-    } else if (now - group->ping_sent > client->timeout_ns) {
-        client->lost = true;
-    }
-    group->next_ping = now + PING_NS;
-
-    if (!cail_connected(client))
-        group_stop(group, CAIL_CAUSE_DAEMON_LOST,
-                   client_hung_up(client) ? "its daemon has gone; see the daemon's log"
-                                          : "its daemon is silent; see \"cailctl doctor\"");
-}
-
 /* Fail every request of a stopped group. False while the daemon may be about to end a write. */
 static bool cancel_all(struct cail_group *group, uint64_t word)
 {
     struct cail_client *client = group->client;
     struct cail_request *request = STAILQ_FIRST(&group->requests);
-    bool writing = word & PROGRESS_WRITING;
 
-    if (writing && !client->lost)
+    if (!daemon_has_stopped(group, word))
         return false;
-    bool may_write = writing && !client_hung_up(client);
+    bool may_write = (word & PROGRESS_WRITING) && !client_hung_up(client);
     /* Only the first unfinished request can have been written to, once it is posted. */
     bool touched = (word & (PROGRESS_WRITING | PROGRESS_SPOILED)) && request->posted > 0 &&
                    request->recv.space != SPACE_STAGING;
@@ -188,23 +158,21 @@ int request_test(struct cail_request *request)
     struct cail_group *group = request->group;
 
     if (request->result == -EINPROGRESS && !advance(group, group_progress(group)))
-        watch_daemon(group, clock_now());
+        daemon_watch(group, clock_now());
     return result_of(request);
 }
 
 /* Until @request has finished, or all requests if it is NULL. */
 static void wait_for(struct cail_group *group, const struct cail_request *request)
 {
-    struct seat *leader = group->leader;
     struct waiter waiter = { 0 };
 
     while (request ? request->result == -EINPROGRESS : !STAILQ_EMPTY(&group->requests)) {
         uint64_t word = group_progress(group);
         if (advance(group, word))
             waiter = (struct waiter){ 0 };
-        else if (waiter_pause(&waiter, group, &leader->progress, (uint32_t)word,
-                              &leader->progress_sleepers))
-            watch_daemon(group, waiter.now);
+        else
+            daemon_await(group, &waiter, word);
     }
 }
 

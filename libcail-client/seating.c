@@ -87,10 +87,13 @@ static int find_neighbour(struct cail_group *group, uint64_t id, struct neighbou
     return 0;
 }
 
-int seating_add_fellow(struct cail_group *group, uint64_t client, uint32_t seat, struct error *err)
+int seating_add_fellow(struct cail_group *group, uint32_t rank, uint64_t client, uint32_t seat,
+                       struct error *err)
 {
     struct cail_client *own = group->client;
-    struct fellow fellow = { .segment = own->segment.mapping, .heap = own->heap->mapping };
+    struct fellow fellow = { .rank = rank,
+                             .segment = own->segment.mapping,
+                             .heap = own->heap->mapping };
 
     if (client != own->id) {
         pthread_mutex_lock(&own->lock);

@@ -141,9 +141,12 @@ int staging_load(struct cail_request *request, struct piece *ret_piece,
     }
 
     *ret_piece = piece;
-    *ret_descriptor =
-        (struct descriptor){ *call, piece.offset, piece.length, locate_piece(request->send, &piece),
-                             locate_piece(request->recv, &piece) };
+    *ret_descriptor = (struct descriptor){ *call,
+                                           piece.offset,
+                                           piece.length,
+                                           locate_piece(request->send, &piece),
+                                           locate_piece(request->recv, &piece),
+                                           false };
     return 0;
 }
 

@@ -5,17 +5,30 @@
 #include "proto/clock.h"
 #include "proto/futex.h"
 
-#define SPINS 128
+#define SPINS_MAX 1024
+/* A yield that takes this long has run another thread, which spinning would keep waiting. */
+#define CONTENDED_YIELD_NS (2 * NS_PER_US)
 /* Waking takes tens of microseconds, which is little only after a wait this long. */
 #define YIELD_NS (5 * NS_PER_MS)
 #define NAP_NS NS_PER_MS
 /* An idle hook that takes this long has moved data, and should be called often. */
 #define BUSY_HOOK_NS (30 * NS_PER_US)
 
-bool waiter_pause(struct waiter *waiter, const struct cail_group *group, void *word, uint32_t seen,
+static void yield(struct cail_group *group)
+{
+    uint64_t before = clock_now();
+
+    sched_yield();
+    if (group->crowded || clock_now() - before > CONTENDED_YIELD_NS)
+        group->spins = 0;
+    else if (group->spins < SPINS_MAX)
+        group->spins += 16;
+}
+
+bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, uint32_t seen,
                   _Atomic uint32_t *sleepers)
 {
-    if (!group->crowded && waiter->spins < SPINS) {
+    if (waiter->began == 0 && waiter->spins < group->spins) {
         waiter->spins++;
         cpu_relax();
         return false;
@@ -28,7 +41,7 @@ bool waiter_pause(struct waiter *waiter, const struct cail_group *group, void *w
         group->idle(group->idle_arg);
 
     if (waiter->now - waiter->last_activity < YIELD_NS)
-        sched_yield();
+        yield(group);
     else if (!group->crowded && clock_now() - waiter->now > BUSY_HOOK_NS)
         waiter->last_activity = waiter->now;
     else

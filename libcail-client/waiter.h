@@ -14,7 +14,7 @@ struct waiter {
 };
 
 /* Pause once, while the futex @word holds @seen. True if it was more than a spin. */
-bool waiter_pause(struct waiter *waiter, const struct cail_group *group, void *word, uint32_t seen,
+bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, uint32_t seen,
                   _Atomic uint32_t *sleepers);
 
 #endif

@@ -39,6 +39,9 @@ struct descriptor {
     struct call call;
     uint64_t offset, length;
     struct reference send, recv;
+    /* Only from the node's lowest rank, in an allreduce that spans nodes: the ranks have reduced
+     * their inputs into this piece and will all read its result. The others post nothing. */
+    uint64_t combined;
 };
 
 /* One step of an assisted call. Small data shares the flag's cache line. */

@@ -75,7 +75,7 @@ static int register_group(struct client *client, uint64_t id, const struct roste
                                  .id = id,
                                  .roster = *roster,
                                  .charged_bytes = charge,
-                                 .assist = daemon->config.assist && roster->layout.nodes == 1,
+                                 .assist = daemon->config.assist,
                                  .member_count = members };
     if (!group || !tsearch(group, &daemon->forming, compare_groups)) {
         account_refund(&client->user->account, charge);

@@ -2,7 +2,7 @@
 
 int bounce_load(struct chunk *chunk, struct error *err)
 {
-    size_t members = chunk->pipeline->member_count;
+    size_t members = chunk->members;
     size_t share = chunk->length * chunk->blocks;
     int r = 0;
 
@@ -35,7 +35,7 @@ int bounce_store(struct chunk *chunk, struct error *err)
 {
     int r = 0;
 
-    for (size_t i = 0; r == 0 && i < chunk->pipeline->member_count; i++) {
+    for (size_t i = 0; r == 0 && i < chunk->members; i++) {
         const struct side *recv = &chunk->sides[2 * i + 1];
         if (recv->gpu) {
             struct memory *memory = gpu_memory(recv->gpu);

@@ -67,7 +67,7 @@ void chunk_release(struct chunk *chunk)
     struct engine *engine = chunk->pipeline->engine;
 
     transfers_forget(chunk);
-    for (size_t i = 0; i < 2 * (size_t)chunk->pipeline->member_count; i++)
+    for (size_t i = 0; i < 2 * (size_t)chunk->members; i++)
         side_done(&chunk->sides[i]);
     pool_put(&engine->pool, chunk->bounce);
     pool_put(&engine->pool, chunk->work);
@@ -138,7 +138,7 @@ static size_t longest_length(const struct pipeline *pipeline, size_t usual, size
 {
     size_t length = max_size(FUSED_BYTES_MAX / blocks / usual, 1) * usual;
 
-    for (uint32_t i = 0; i < pipeline->member_count; i++) {
+    for (uint32_t i = 0; i < pipeline->posters; i++) {
         const struct descriptor *piece = &pipeline->members[i].piece;
         length = min_size(length, piece->offset + piece->length - pipeline->offset);
         if (piece->send.space != SPACE_DEVICE || piece->recv.space != SPACE_DEVICE ||
@@ -167,7 +167,7 @@ static struct gpu *gpu_that_reaches_all(const struct chunk *chunk)
     /* Packing blocks for other nodes is many small copies, which the host does better. */
     if (chunk->pipeline->exchange && chunk->call.collective == CAIL_ALLTOALL)
         return NULL;
-    for (size_t i = 1; gpu && i < 2 * (size_t)chunk->pipeline->member_count; i++)
+    for (size_t i = 1; gpu && i < 2 * (size_t)chunk->members; i++)
         if (!chunk->sides[i].gpu || !gpu_reaches(gpu, chunk->sides[i].gpu))
             return NULL;
     return gpu;
@@ -183,6 +183,7 @@ int chunk_cut(struct pipeline *pipeline, struct chunk **ret_chunk, struct error 
     if (!chunk)
         return error_set(err, -ENOMEM, "caild is out of memory");
     chunk->pipeline = pipeline;
+    chunk->members = pipeline->posters;
     chunk->stage = CHUNK_NEW;
     chunk->failed = false;
     chunk->busy_gpus = 0;
@@ -191,7 +192,7 @@ int chunk_cut(struct pipeline *pipeline, struct chunk **ret_chunk, struct error 
     chunk->blocks = call_blocks(&pipeline->call, layout);
     chunk->length = longest_length(pipeline, usual, chunk->blocks);
 
-    for (size_t i = 0; r == 0 && i < pipeline->member_count; i++) {
+    for (size_t i = 0; r == 0 && i < pipeline->posters; i++) {
         const struct member *member = &pipeline->members[i];
         r = resolve_side(chunk, member, member->piece.send, &chunk->sides[2 * i], err);
         if (r == 0)

@@ -37,6 +37,7 @@ struct chunk {
     uint64_t position;
     size_t length; /* of each block */
     size_t blocks;
+    uint32_t members; /* whose buffers it has, from the first on */
 
     struct gpu *gpu; /* NULL if it is computed on the host */
     struct area *bounce, *work;

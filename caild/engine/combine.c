@@ -17,7 +17,7 @@ static int queued(struct chunk *chunk, int r, struct error *err)
 static int reduce_chunk(struct chunk *chunk, const void *source, void *target)
 {
     struct memory *memory = chunk_memory(chunk);
-    size_t members = chunk->pipeline->member_count;
+    size_t members = chunk->members;
 
     for (size_t i = 0; i < members; i++) {
         chunk->sources[i] = chunk->inputs[i].base;
@@ -81,7 +81,7 @@ static char *result_of(const struct run *run)
 static int run_ranks(struct chunk *chunk, char *areas, size_t area_bytes)
 {
     struct memory *memory = chunk_memory(chunk);
-    size_t ranks = chunk->pipeline->member_count;
+    size_t ranks = chunk->members;
     int r = 0;
 
     for (size_t i = 0; r == 0 && i < ranks; i++) {
@@ -102,7 +102,7 @@ static int run_ranks(struct chunk *chunk, char *areas, size_t area_bytes)
 
 int combine_by_schedule(struct chunk *chunk, struct error *err)
 {
-    uint32_t ranks = chunk->pipeline->member_count;
+    uint32_t ranks = chunk->members;
     size_t area_bytes = 0;
     char *areas;
 
@@ -139,7 +139,7 @@ static size_t cell_bytes(const struct chunk *chunk)
 static void pack_cells(const struct chunk *chunk, char *cell)
 {
     const struct roster *roster = chunk->pipeline->roster;
-    size_t members = chunk->pipeline->member_count;
+    size_t members = chunk->members;
 
     for (uint32_t node = 0; node < roster->layout.nodes; node++, cell += cell_bytes(chunk)) {
         const uint32_t *receivers = roster_ranks(roster, node);
@@ -155,7 +155,7 @@ static void pack_cells(const struct chunk *chunk, char *cell)
 static void unpack_cells(const struct chunk *chunk, const char *cell)
 {
     const struct roster *roster = chunk->pipeline->roster;
-    size_t members = chunk->pipeline->member_count;
+    size_t members = chunk->members;
 
     for (uint32_t node = 0; node < roster->layout.nodes; node++, cell += cell_bytes(chunk)) {
         const uint32_t *senders = roster_ranks(roster, node);

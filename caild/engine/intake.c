@@ -2,14 +2,18 @@
 
 #include <errno.h>
 
-static bool piece_is_valid(const struct pipeline *pipeline, const struct descriptor *piece)
+static bool piece_is_valid(const struct pipeline *pipeline, const struct member *member)
 {
+    const struct descriptor *piece = &member->piece;
     const struct call *call = &piece->call;
     const struct layout *layout = &pipeline->roster->layout;
 
     if (call_check(call, layout) < 0 || piece->offset != pipeline->offset)
         return false;
     if (piece->offset > 0 && !call_equal(call, &pipeline->call))
+        return false;
+    if (piece->combined &&
+        (member != pipeline->members || layout->nodes == 1 || call->collective != CAIL_ALLREDUCE))
         return false;
 
     uint64_t rest = call->bytes - piece->offset;
@@ -46,6 +50,12 @@ static int agree_on_call(struct pipeline *pipeline, struct error *err)
     const struct member *first = &pipeline->members[0];
 
     for (const struct member *other = first + 1; other < first + pipeline->member_count; other++) {
+        if (!other->has_piece)
+            continue;
+        if (first->piece.combined)
+            return error_set(err, -EBADE,
+                             "ranks disagree: rank %u made a blocking call but rank %u did not",
+                             first->rank, other->rank);
         if (!call_equal(&other->piece.call, &first->piece.call)) {
             call_describe_mismatch(err, first->rank, &first->piece.call, other->rank,
                                    &other->piece.call);
@@ -53,6 +63,7 @@ static int agree_on_call(struct pipeline *pipeline, struct error *err)
         }
     }
     pipeline->call = first->piece.call;
+    pipeline->posters = first->piece.combined ? 1 : pipeline->member_count;
     return 1;
 }
 
@@ -65,7 +76,7 @@ int intake_poll(struct pipeline *pipeline, bool *moved, struct error *err)
         struct member *member = &pipeline->members[i];
         answer_ping(member->seat);
         if (!member->has_piece && ring_take(member->seat, &member->head, &member->piece)) {
-            if (!piece_is_valid(pipeline, &member->piece))
+            if (!piece_is_valid(pipeline, member))
                 return error_set(err, -EINVAL, "rank %u posted an invalid request", member->rank);
             member->has_piece = true;
             latest = member;
@@ -73,6 +84,7 @@ int intake_poll(struct pipeline *pipeline, bool *moved, struct error *err)
         complete &= member->has_piece;
     }
 
+    complete |= pipeline->members[0].has_piece && pipeline->members[0].piece.combined;
     if (latest) {
         note_arrivals(pipeline, latest, complete);
         *moved = true;
@@ -84,7 +96,7 @@ void intake_consume(struct pipeline *pipeline, size_t length)
 {
     pipeline->cut += length;
     pipeline->offset += length;
-    for (uint32_t i = 0; i < pipeline->member_count; i++) {
+    for (uint32_t i = 0; i < pipeline->posters; i++) {
         struct member *member = &pipeline->members[i];
         member->has_piece = pipeline->offset < member->piece.offset + member->piece.length;
     }

@@ -47,6 +47,7 @@ struct pipeline {
     enum pipeline_state state;
 
     struct call call;                       /* the one that is being cut */
+    uint32_t posters;                       /* how many members post it: all, or one for all */
     size_t offset;                          /* in it; 0 between calls */
     uint64_t cut;                           /* the position of the next chunk */
     uint64_t committed;                     /* the position of the first chunk in flight */
@@ -100,7 +101,7 @@ bool pipeline_waiting(const struct pipeline *pipeline);
 /* Whether a waiting pipeline waits for @member. */
 static inline bool member_is_late(const struct pipeline *pipeline, const struct member *member)
 {
-    return pipeline->chunk_count == 0 && !member->has_piece;
+    return pipeline->chunk_count == 0 && !member->has_piece && member->seat->waiting_since == 0;
 }
 
 static inline struct seat *pipeline_leader(const struct pipeline *pipeline)
