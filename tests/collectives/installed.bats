@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# A tree of its own, built with --disable-ring from a copy of the source that is then deleted.
+# A tree of its own, with two algorithms left out, built from a copy of the source that is deleted.
 load ../helpers
 load common
 
@@ -8,7 +8,7 @@ setup_file() {
     export TREE=$BATS_FILE_TMPDIR/tree
     make -s -C "$BUILD" distdir distdir="$copy" top_distdir="$copy"
     env -C "$copy" ./configure --quiet --prefix="$TREE" --enable-host-path --disable-ring \
-        --disable-dependency-tracking CFLAGS=-O0
+        --disable-rabenseifner --disable-dependency-tracking CFLAGS=-O0
     make -s -C "$copy" -j 2 install
     chmod -R u+w "$copy" && rm -rf "$copy"
 }
@@ -35,9 +35,11 @@ setup() {
     assert_counter .allreduce.calls 0
 }
 
-@test "an algorithm that the site chose but left out falls back with a warning" {
-    start_daemon tuning.allreduce_algorithm=ring
-    run -0 mpi_native 2 cailrun cail-bench --only cail --max 32K --time 0 --min-rounds 4
-    assert_contains "$output" "but disabled at compile time, falling back to PMPI"
-    assert_counter '"\(.allreduce.calls) \(.allreduce.native.not_built)"' "0 10"
+@test "an algorithm that auto chooses but was left out falls back with a warning" {
+    start_cluster 2
+    run -0 mpi_native 2 "$SOURCE/tools/cail-cluster" exec "$CLUSTER" block \
+        cailrun cail-bench --only cail --min 256K --max 256K --time 0 --min-rounds 4
+    assert_contains "$output" "[cail WARN] rabenseifner selected (msg_size >= msg_small_threshold) \
+but disabled at compile time, falling back to PMPI"
+    assert_equal "$(counters .allreduce.calls .allreduce.native.not_built)" "0 10"
 }
