@@ -156,17 +156,24 @@ static bool port_is_active(const struct node *node, const char *path, struct wor
     return strcmp(state, "ACTIVE") == 0;
 }
 
-/* Only the daemon's device counts, once it has one: spare ports are often left unplugged. */
+/* The state file of the daemon's port, which it names as in "mlx5_0 port 1", or else of all. */
+static struct words port_pattern(const char *device)
+{
+    const char *number = strrchr(device, ' ');
+    if (!number)
+        return words(RDMA_FOLDER "*/ports/*/state");
+    return words(RDMA_FOLDER "%.*s/ports/%s/state", (int)strcspn(device, " "), device, number + 1);
+}
+
 static struct finding check_port(const struct node *node)
 {
-    const char *reason = without_rdma(node), *device = get_text(node->status, "network.device");
+    const char *reason = without_rdma(node);
     struct words port, up = { "" }, down = { "" };
     glob_t paths;
 
     if (reason)
         return skipped("%s", reason);
-    size_t count =
-        find(node, words(RDMA_FOLDER "%s/ports/*/state", *device ? device : "*").text, &paths);
+    size_t count = find(node, port_pattern(get_text(node->status, "network.device")).text, &paths);
     for (size_t i = 0; i < count; i++) {
         struct words *list = port_is_active(node, paths.gl_pathv[i], &port) ? &up : &down;
         *list = words("%s%s%s", list->text, *list->text ? ", " : "", port.text);
@@ -176,9 +183,13 @@ static struct finding check_port(const struct node *node)
     if (count == 0)
         return fault(VERDICT_FAIL, words("this node has no RDMA port"),
                      "load the adapter's driver, or set transport = auto");
-    if (*down.text && (!*up.text || !*device))
+    if (*down.text)
         return fault(*up.text ? VERDICT_WARN : VERDICT_FAIL, down,
                      "check the cable, the switch and the subnet manager; see \"rdma link\"");
+    if (node->status && !*get_text(node->status, "network.device"))
+        return fault(
+            VERDICT_WARN, words("%s, but caild uses TCP", up.text),
+            "set listen to that port's interface; \"journalctl -u caild\" gives the reason");
     return ok("%s", up.text);
 }
 

@@ -93,6 +93,8 @@ CASES
     assert_finding port warn 'mlx5_0 port 1 is DOWN /' -c node.conf
     add_port mlx5_0 1 '4: ACTIVE'
     assert_finding port ok 'mlx5_0 port 1 is ACTIVE, mlx5_1 port 1 is ACTIVE' -c node.conf
+    start_daemon "${NETWORK[@]}"
+    assert_finding port warn 'is ACTIVE, but caild uses TCP'
 }
 
 @test "it judges the memlock limit and the key's owner by the daemon's process" {

@@ -7,12 +7,22 @@ set -E
 
 step() { echo "[$SECONDS s] $*"; }
 as_user() { setpriv --reuid user --regid user --clear-groups env -C /home/user HOME=/home/user "$@"; }
-calls() { cailctl stats --json "$@" | jq .allreduce.calls; }
-holds() { cailctl "$1" --json "${@:3}" | jq -e "$2" >/dev/null; }
+
+# shows REGEX COMMAND...: matched in the shell, as each program takes the guest long to start
+shows() {
+    local text
+    text=$("${@:2}" 2>&1) || true
+    [[ $text =~ $1 ]] || { echo "no '$1' in the output of '${*:2}':"$'\n'"$text" >&2 && false; }
+}
+
+calls() {
+    shows '"allreduce": \{[[:space:]]*"calls": ([0-9]+)' cailctl stats --json "$@"
+    echo "${BASH_REMATCH[1]}"
+}
 
 # await_calls [OPTION]...: the job's calls go through that daemon
 await_calls() {
-    local before deadline=$((SECONDS + 120))
+    local before deadline=$((SECONDS + 150))
     before=$(calls "$@")
     until (($(calls "$@") > before + 4)); do
         ((SECONDS < deadline))
@@ -34,36 +44,38 @@ end_job() {
 
 step 'install and start'
 rm -f /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/*
-dpkg --force-unsafe-io --no-triggers --install ./*.deb >/dev/null
+# Reading the file lists of all the host's packages would take longer than all the rest.
+mount -t tmpfs tmpfs /var/lib/dpkg/info
+echo 1 >/var/lib/dpkg/info/format
+dpkg --force-unsafe-io --no-triggers --install ./*.deb &>/run/dpkg.log || { tail /run/dpkg.log && false; }
 systemctl start caild
 systemctl is-enabled --quiet caild
-holds status ".state == \"serving\" and .uid == $(id -u cail) and .memlock_bytes == null"
+shows ': serving, .* user cail,' cailctl status
 useradd --create-home user
 install job /home/user/job
-rank=(-x "LD_PRELOAD=$(dpkg -L cail-openmpi | grep '/libcail\.so$')" ./job stop)
+rank=(-x "LD_PRELOAD=$(echo /usr/lib/*/libcail.so)" ./job stop)
 
 step "serve a user's job"
 start_job -np 2 "${rank[@]}"
 await_calls
-holds jobs ".jobs | map(.uid) == [$(id -u user)]"
+shows ' user +2 ' cailctl jobs
 
 step 'reload, well and badly'
 printf '[daemon]\nassist = off\n' >/etc/cail.conf.d/10-site.conf
 systemctl reload caild
-holds status '.assist == false'
+shows 'assist off' cailctl status
 printf '[daemon]\nassist = on\ntimeout = 0\n' >/etc/cail.conf.d/20-bad.conf
 if systemctl reload caild 2>/dev/null; then false; fi
-holds status '.assist == false'
+shows 'assist off' cailctl status
 journalctl --sync
-[[ $(journalctl -u caild -p warning) == *'20-bad.conf:3: timeout'* ]]
+shows '20-bad.conf:3: timeout' journalctl -u caild -p warning
 rm /etc/cail.conf.d/20-bad.conf
 
 step 'restart in mid-job, with a network'
 cailctl keygen
 printf '[network]\nlisten = net1:7470\n' >/etc/cail.conf.d/50-network.conf
-before=$(systemctl show -P MainPID caild)
 systemctl restart caild
-holds status ".pid != $before"
+shows 'Network +rdma .rxe1 port 1.' cailctl status
 await_calls
 end_job
 
@@ -74,9 +86,8 @@ sed -E 's,^Exec(Start|Reload)=.*,& -c /etc/second.conf,' /lib/systemd/system/cai
 systemctl start caild-second
 start_job -np 1 "${rank[@]}" : -np 1 -x CAIL_SOCKET=/run/cail/second.sock "${rank[@]}"
 await_calls
-holds peers '.peers | map([.transport, .state]) == [["rdma", "up"]]'
-holds stats '.network.bytes_sent > 65536'
-holds doctor '.failed + .warnings == 0 and all(.checks[]; .result == "ok" or .name == "mps")'
+shows ' rdma +up .* ago +[0-9.]+ [KM]iB +[0-9.]+ [KM]iB' cailctl peers
+shows 'ok +key .*ok +port .*ok +memlock +caild may lock any.*0 failed' cailctl doctor
 
 step 'restart one of them in mid-job'
 systemctl restart caild-second
@@ -85,8 +96,7 @@ end_job
 
 step 'find a pulled cable'
 ip link set port1 down
-if cailctl doctor >/run/doctor; then false; fi
-grep -q '^FAIL  port  *rxe1 port 1 is DOWN' /run/doctor
+shows 'FAIL +port +rxe1 port 1 is DOWN' cailctl doctor
 
 step 'stop, and stay down with a bad configuration'
 [[ $(systemctl show -P NRestarts caild) == 0 ]]

@@ -48,4 +48,5 @@ need_packages() { compgen -G "$PACKAGES/*.changes" >/dev/null || fail 'the packa
     run -0 env -u LD_LIBRARY_PATH PATH=/usr/sbin:/usr/bin:/sbin:/bin \
         "$SOURCE/tools/rdma-vm" --systemd --timeout 550 -- bash guest.sh
     assert_equal "${lines[-1]}" 'every step passed'
+    printf '# %s\n' "${lines[@]}" >&3
 }
