@@ -22,7 +22,9 @@ static void tidy(struct group *group)
         return;
     for (uint32_t i = 0; i < group->member_count; i++) {
         struct membership *member = &group->members[i];
-        if (member->client && (group->present == 0 || member->client->socket < 0))
+        /* A client can hold several of a group's ranks, which depart one by one. */
+        if (member->client && !member->present &&
+            (group->present == 0 || member->client->socket < 0))
             release_member(member);
     }
     if (group->present == 0)
