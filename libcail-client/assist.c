@@ -165,6 +165,6 @@ int assist_call(struct cail_group *group, struct operation *operation)
     /* Release, with evict_user(): this rank has read all that it will of the others' lanes. */
     atomic_store_explicit(&group->seat->finished_tick, group->tick, memory_order_release);
     if (has_lane)
-        lane_give_back(group);
+        lane_give_back(group, group->deserted ? group->tick - 1 : group->tick);
     return r;
 }

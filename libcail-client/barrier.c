@@ -35,6 +35,7 @@ static int await_fellow(struct cail_group *group, const struct fellow *fellow,
         if (has_deserted(fellow) && !has_posted(fellow, tick)) {
             group_stop(group, fellow->seat->left ? CAIL_CAUSE_MEMBER_LEFT : CAIL_CAUSE_MEMBER_DIED,
                        "a rank that it waits for has left the group or died");
+            group->deserted = true;
             return -ECANCELED;
         }
     }

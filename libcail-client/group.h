@@ -48,6 +48,7 @@ struct cail_group {
 
     /* Assisted calls. */
     uint32_t tick;
+    bool deserted;        /* a rank has gone without posting it */
     const void **sources; /* room for every rank */
     void **targets;
 

@@ -2,7 +2,17 @@
 
 #include <sched.h>
 
+#include "libcail-client/barrier.h"
 #include "proto/minmax.h"
+
+/* Only equality is tested, because ticks wrap and @tick may be long past. */
+static bool may_be_reading(const struct fellow *fellow, uint32_t tick)
+{
+    /* Acquire, with the releases in barrier() and at the end of assist_call(). */
+    uint32_t finished = fellow->seat->finished_tick;
+    return box_at(fellow, tick)->tick == tick && finished != tick && finished != tick + 1 &&
+           !segment_header(&fellow->segment)->gone;
+}
 
 /*
  * A rank returns from a call while others may still be copying out of its lane. They need nothing
@@ -12,13 +22,9 @@ static void evict_user(struct cail_client *client)
 {
     const struct cail_group *user = client->lane_user;
 
-    for (uint32_t i = 0; user && i < user->fellow_count; i++) {
-        const struct fellow *fellow = &user->fellows[i];
-        /* Acquire, with the release at the end of assist_call(). */
-        while ((int32_t)(fellow->seat->finished_tick - client->lane_tick) < 0 &&
-               !segment_header(&fellow->segment)->gone)
+    for (uint32_t i = 0; user && i < user->fellow_count; i++)
+        while (may_be_reading(&user->fellows[i], client->lane_tick))
             sched_yield();
-    }
     client->lane_user = NULL;
 }
 
@@ -63,11 +69,11 @@ bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes)
     return false;
 }
 
-void lane_give_back(struct cail_group *group)
+void lane_give_back(struct cail_group *group, uint32_t tick)
 {
     struct cail_client *client = group->client;
 
-    client->lane_tick = group->tick;
+    client->lane_tick = tick;
     atomic_store_explicit(&client->lane_user, group, memory_order_relaxed);
     atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
 }

@@ -13,7 +13,9 @@
  * memory that goes with the lane, and that the daemon may use too.
  */
 bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes);
-void lane_give_back(struct cail_group *group);
+
+/* @tick is the last that all ranks have posted: nobody reads what was left for a later one. */
+void lane_give_back(struct cail_group *group, uint32_t tick);
 
 /* Before @group is freed. */
 void lane_forget(struct cail_group *group);
