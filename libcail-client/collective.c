@@ -109,6 +109,7 @@ static int prepare(const struct cail_group *group, struct operation *operation,
 
 static int run_assisted(struct cail_group *group, struct operation *operation)
 {
+    const uint32_t offer_tick = group->tick + 1;
     struct cail_failure failure;
 
     /* Ranks agree on which call failed first, so none of them waits for the later ones. */
@@ -121,6 +122,9 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
         return r;
     group_explain_stop(group, &failure);
     failure.finished_bytes = operation->finished;
+    /* On one node, results are written in no order once all offers are in. */
+    failure.input_lost = group->layout.nodes == 1 && (int32_t)(group->tick - offer_tick) > 0 &&
+                         operation->send.address == operation->recv.address;
     return fail_as(r, &failure);
 }
 
@@ -157,6 +161,7 @@ static int start(struct cail_group *group, enum cail_collective collective, cons
     struct cail_request *request = malloc(sizeof(*request));
     if (!request) {
         group_stop(group, CAIL_CAUSE_SHORTAGE, "out of memory for a request");
+        group->ended = true; /* as it will be on the ranks that did start the call */
         return fail(-ENOMEM, "out of memory for a request");
     }
     if (count > 0)
