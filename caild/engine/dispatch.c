@@ -42,7 +42,8 @@ static struct pipeline *find_pipeline(struct engine *engine, const struct peer *
     struct pipeline key = { .id = frame->group, .account = &account };
     struct pipeline **entry = tfind(&key, &engine->spanning_by_id, compare_pipelines);
 
-    if (!entry || frame->from >= (*entry)->roster->layout.nodes ||
+    if (!entry || frame->to != (*entry)->roster->own_node ||
+        frame->from >= (*entry)->roster->layout.nodes ||
         (*entry)->exchange->remotes[frame->from].peer != peer)
         return NULL;
     return *entry;

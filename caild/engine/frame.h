@@ -7,7 +7,7 @@
 
 enum frame_kind {
     FRAME_DATA = 1, /* a send that fits one message; the payload follows */
-    FRAME_GRANT,    /* a larger receive is ready for its bulk transfer */
+    FRAME_GRANT,    /* a larger receive is ready for its bulk transfer; its uint64_t size follows */
     FRAME_STOP,     /* the sender has halted at @position and sends no more; its reason follows */
     FRAME_STALLED,  /* the sender has waited for a while; asks for a FRAME_ARRIVALS */
     FRAME_ARRIVALS,

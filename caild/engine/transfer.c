@@ -81,7 +81,8 @@ static int offer_grant(struct transfer *transfer, struct error *err)
         return error_set(err, -ENOMEM, "caild is out of memory");
     transfer->state = TRANSFER_GRANTED;
     frame.grant.id = transfer->grant;
-    peer_send(peer_of(transfer), &frame, sizeof(frame), NULL, 0);
+    peer_send(peer_of(transfer), &frame, sizeof(frame), &(uint64_t){ transfer->bytes },
+              sizeof(uint64_t));
     return 0;
 }
 
@@ -99,6 +100,17 @@ static void use_grant(struct transfer *transfer, const struct grant *grant)
     chunk->pipeline->engine->counters.messages_sent++;
 }
 
+static uint64_t announced_bytes(const struct frame *frame, size_t payload_bytes)
+{
+    uint64_t bytes = UINT64_MAX;
+
+    if (frame->kind == FRAME_DATA)
+        return payload_bytes;
+    if (payload_bytes == sizeof(bytes))
+        memcpy(&bytes, frame + 1, sizeof(bytes));
+    return bytes;
+}
+
 bool transfer_accept(struct chunk *chunk, const struct frame *frame, size_t payload_bytes)
 {
     enum transfer_state wanted =
@@ -110,14 +122,16 @@ bool transfer_accept(struct chunk *chunk, const struct frame *frame, size_t payl
             transfer->round != frame->round)
             continue;
 
-        if (frame->kind == FRAME_GRANT) {
+        /* A user can give two nodes different rosters. A write of the wrong size would end the
+         * link, which is everybody's. */
+        if (announced_bytes(frame, payload_bytes) != transfer->bytes) {
+            pipeline_stop(chunk->pipeline, CAIL_CAUSE_PROTOCOL,
+                          "another node has a transfer of another size");
+        } else if (frame->kind == FRAME_GRANT) {
             use_grant(transfer, &frame->grant);
-        } else if (payload_bytes == transfer->bytes) {
+        } else {
             memcpy(transfer->data, frame + 1, payload_bytes);
             complete(transfer);
-        } else {
-            pipeline_stop(chunk->pipeline, CAIL_CAUSE_PROTOCOL,
-                          "another node sent a message of the wrong size");
         }
         return true;
     }
