@@ -11,6 +11,7 @@
 #include "caild/control/command.h"
 #include "caild/control/group.h"
 #include "caild/control/report.h"
+#include "caild/control/socket.h"
 
 /* Past max_connections, so that cailctl still works and a rank can be told of the limit. */
 #define SPARE_SOCKETS 64
@@ -31,9 +32,10 @@ void client_turn_away(struct daemon *daemon, int fd, int status, const char *tex
 void client_reply(struct client *client, struct message *reply, const struct message_fds *fds)
 {
     client->deferred = 0;
+    client->was_sent_fds |= fds != NULL;
     /* Closing here could free what the caller is using; this comes back as a hang-up. */
     if (message_send(client->socket, reply, fds) < 0)
-        shutdown(client->socket, SHUT_RDWR);
+        shutdown(client->socket, SHUT_RD);
 }
 
 void client_reply_status(struct client *client, enum message_kind kind, int status,
@@ -64,14 +66,13 @@ void client_unref(struct client *client)
 static void client_close(struct client *client, bool dead)
 {
     struct daemon *daemon = client->daemon;
+    int socket = client->socket;
 
     LIST_REMOVE(client, link);
     event_free(client->event);
-    close(client->socket);
     client->socket = -1;
     client->deferred = 0;
     message_fds_close(&client->memfds);
-    client->user->sockets--;
 
     if (client->id != 0) {
         struct segment_header *header = segment_header(&client->memory.shared.segment);
@@ -80,6 +81,8 @@ static void client_close(struct client *client, bool dead)
         header->gone = dead;
         client->user->connections--;
     }
+    /* Last, since a rank takes a hang-up to mean that nothing more is written to its buffers. */
+    socket_retire(daemon, client->user, socket, client->was_sent_fds);
     client_unref(client);
     daemon_restart_idle_timer(daemon);
 }
@@ -179,15 +182,18 @@ void clients_follow_up(struct daemon *daemon)
 static int handle(struct client *client, const struct message *request, struct message_fds *fds,
                   struct error *err)
 {
+    /* A client that has given up on a reply still leaves its groups. */
+    if (request->kind != MESSAGE_LEAVE &&
+        (client->deferred != 0 || socket_is_unread(client->socket)))
+        return error_set(err, -EBADMSG, "a request came before the last reply was read");
     if (client->id == 0 && request->kind == MESSAGE_HELLO)
         return welcome(client, request, fds, err);
     if (client->id == 0 && request->kind == MESSAGE_COMMAND) {
         command_run(client, request->text);
         return 0;
     }
-    /* A client that has given up on a reply still leaves its groups. */
-    if (client->id == 0 || (client->deferred != 0 && request->kind != MESSAGE_LEAVE))
-        return error_set(err, -EBADMSG, "a request came out of turn");
+    if (client->id == 0)
+        return error_set(err, -EBADMSG, "a request came before HELLO");
 
     switch (request->kind) {
     case MESSAGE_JOIN:
@@ -313,4 +319,5 @@ void clients_close_all(struct daemon *daemon)
         next = LIST_NEXT(client, link);
         client_close(client, false);
     }
+    sockets_close_retired(daemon);
 }

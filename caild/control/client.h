@@ -19,6 +19,7 @@ struct client {
     int socket; /* -1 once it has gone */
     struct event *event;
     enum message_kind deferred; /* the request that still awaits its reply, or 0 */
+    bool was_sent_fds;
 
     uint64_t id; /* 0 before HELLO */
     char job[JOB_LABEL_MAX];

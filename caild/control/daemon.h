@@ -52,6 +52,7 @@ struct daemon {
 
     LIST_HEAD(, user) users;
     LIST_HEAD(, client) clients;
+    LIST_HEAD(, retired_socket) retired_sockets;
     LIST_HEAD(, group) groups;
     void *forming; /* a tsearch() tree of the groups that members can still join */
     uint64_t last_client_id;

@@ -11,5 +11,6 @@ caild_control_libcontrol_la_SOURCES = \
 	caild/control/report_stalls.c \
 	caild/control/report_stats.c \
 	caild/control/report_status.c \
+	caild/control/socket.c caild/control/socket.h \
 	caild/control/user.c caild/control/user.h
 caild_control_libcontrol_la_LIBADD = $(LIBEVENT_LIBS) $(JANSSON_LIBS) $(SYSTEMD_LIBS)
