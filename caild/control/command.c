@@ -116,6 +116,9 @@ void command_run(struct client *client, const char *name)
     } else if (command->privileged && !user_is_administrator(client->user)) {
         r = error_set(&err, -EPERM, "only root and the daemon's own user may %s", name);
     } else {
+        r = user_count_command(client->user, &err);
+    }
+    if (r == 0) {
         clients_reap(client->daemon);
         groups_follow_up(client->daemon);
         json_t *result = command->run(client->daemon, client->user);

@@ -291,6 +291,7 @@ void daemon_done(struct daemon *daemon)
         _exit(daemon->exit_status);
 
     clients_close_all(daemon);
+    users_done(daemon);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_done(&daemon->workers[i]);
     free(daemon->workers);

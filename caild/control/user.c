@@ -1,14 +1,35 @@
 #include "caild/control/user.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "caild/log.h"
 
+#define COMMANDS_PER_SECOND 100
+
+/* Not before its rates have run out, or connecting anew would reset them. */
+static void forget_idle_users(struct daemon *daemon, uint64_t now)
+{
+    for (struct user *next, *user = LIST_FIRST(&daemon->users); user; user = next) {
+        next = LIST_NEXT(user, link);
+        if (user->references == 0 && now - user->idle_since >= NS_PER_S) {
+            LIST_REMOVE(user, link);
+            free(user);
+        }
+    }
+}
+
+void users_done(struct daemon *daemon)
+{
+    forget_idle_users(daemon, UINT64_MAX);
+}
+
 struct user *user_ref(struct daemon *daemon, uid_t uid)
 {
     struct user *user;
 
+    forget_idle_users(daemon, clock_now());
     LIST_FOREACH(user, &daemon->users, link)
         if (user->account.uid == uid)
             break;
@@ -26,15 +47,27 @@ struct user *user_ref(struct daemon *daemon, uid_t uid)
 
 void user_unref(struct user *user)
 {
-    if (--user->references == 0) {
-        LIST_REMOVE(user, link);
-        free(user);
-    }
+    if (--user->references == 0)
+        user->idle_since = clock_now();
 }
 
 bool user_is_administrator(const struct user *user)
 {
     return user->account.uid == 0 || user->account.uid == geteuid();
+}
+
+int user_count_command(struct user *user, struct error *err)
+{
+    uint64_t now = clock_now();
+
+    if (now - user->commands_since >= NS_PER_S) {
+        user->commands_since = now;
+        user->commands = 0;
+    }
+    if (++user->commands <= COMMANDS_PER_SECOND || user_is_administrator(user))
+        return 0;
+    return error_set(err, -EDQUOT, "uid %u has sent over %d commands in a second; ask less often",
+                     user->account.uid, COMMANDS_PER_SECOND);
 }
 
 void user_warn(struct user *user, const char *what, const char *text)

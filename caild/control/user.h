@@ -10,15 +10,20 @@ struct user {
     unsigned references;
     uint64_t sockets; /* open, whether or not they have said HELLO */
     uint64_t connections, memberships;
-    uint64_t last_logged;
+    uint64_t last_logged, idle_since;
+    uint64_t commands, commands_since;
 };
 
 /* NULL without memory. */
 struct user *user_ref(struct daemon *daemon, uid_t uid);
 void user_unref(struct user *user);
+void users_done(struct daemon *daemon);
 
 /* Whether the user may reload and drain, and see every job. */
 bool user_is_administrator(const struct user *user);
+
+/* A command costs time for every client, so their rate is limited. -EDQUOT past that. */
+int user_count_command(struct user *user, struct error *err);
 
 /* Warn about something that the user can cause at will: at most once a second. */
 void user_warn(struct user *user, const char *what, const char *text);
