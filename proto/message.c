@@ -40,7 +40,7 @@ int message_send(int socket, const struct message *message, const struct message
                                                                                          : 0;
 }
 
-static int check_received(const struct message *message, size_t bytes, int flags)
+static int check_received(const struct message *message, size_t bytes, size_t fds, int flags)
 {
     if (bytes == 0)
         return -ECONNRESET;
@@ -50,7 +50,9 @@ static int check_received(const struct message *message, size_t bytes, int flags
         return -EPROTO;
     if (bytes != sizeof(*message) || (flags & MSG_TRUNC))
         return -EBADMSG;
-    return flags & MSG_CTRUNC ? -EMFILE : 0;
+    if (flags & MSG_CTRUNC)
+        return fds == MESSAGE_FDS_MAX ? -EBADMSG : -EMFILE;
+    return 0;
 }
 
 int message_receive(int socket, struct message *message, struct message_fds *ret_fds)
@@ -72,7 +74,7 @@ int message_receive(int socket, struct message *message, struct message_fds *ret
         memcpy(ret_fds->fd, CMSG_DATA(control), sizeof(int) * ret_fds->count);
     }
 
-    int r = check_received(message, (size_t)bytes, header.msg_flags);
+    int r = check_received(message, (size_t)bytes, ret_fds->count, header.msg_flags);
     if (r < 0)
         message_fds_close(ret_fds);
     else
@@ -96,6 +98,8 @@ const char *socket_path_or_default(const char *path)
 int socket_address(const char *path, struct sockaddr_un *ret_address, struct error *err)
 {
     size_t length = strlen(path);
+    if (length == 0)
+        return error_set(err, -EINVAL, "the socket path is empty");
     if (length >= sizeof(ret_address->sun_path))
         return error_set(err, -ENAMETOOLONG,
                          "the socket path has %zu bytes and the limit is %zu; choose a shorter one",
