@@ -179,7 +179,7 @@ class Job:
         layout = self.cluster.layout
         open_mpi = {"rmaps_base_oversubscribe": "1", "hwloc_base_binding_policy": "none",
                     "mpi_yield_when_idle": "1", "pml": "ob1", "btl": "self,vader",
-                    "if_base_retain_loopback": "1",  # a namespace has no other interface
+                    "oob_tcp_if_include": "lo",  # a namespace has no other interface
                     "btl_vader_single_copy_mechanism": "none", "orte_tmpdir_base": str(self.folder)}
         return {**{f"OMPI_MCA_{name}": value for name, value in open_mpi.items()}, **os.environ,
                 "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
