@@ -63,7 +63,8 @@ bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes)
         return false;
     if (client->lane_user != group)
         evict_user(client);
-    if (reserve(client, bytes) && widen_window(client, window_bytes))
+    /* A frozen daemon may yet write the window for the thread that has just given it up. */
+    if (!client->lost && reserve(client, bytes) && widen_window(client, window_bytes))
         return true;
     atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
     return false;
