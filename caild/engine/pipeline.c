@@ -220,8 +220,13 @@ static void halt(struct pipeline *pipeline)
     struct seat *leader = pipeline_leader(pipeline);
     uint64_t word = leader->progress;
 
-    if (progress_cause(word) == CAIL_CAUSE_NONE)
+    if (progress_cause(word) == CAIL_CAUSE_NONE) {
         leader->stop_reason = pipeline->reason;
+    } else {
+        /* A rank stopped the group first, even if its leaving was noticed before that. */
+        pipeline->cause = CAIL_CAUSE_NONE;
+        adopt_stop(pipeline);
+    }
     /* Only a rank that writes garbage can make this fail, and that harms its own group. */
     progress_try_stop(&leader->progress, word, pipeline->cause);
     wake_ranks(pipeline);
