@@ -52,7 +52,7 @@ static struct pipeline *find_pipeline(struct engine *engine, const struct peer *
 /* A group that has gone from here will send nothing more, and the sender must learn that. */
 static void answer_for_absent(struct peer *peer, const struct frame *frame)
 {
-    static const char reason[] = "the ranks of another node have left the group";
+    static const char reason[] = "the group has ended on another node; see the log of its caild";
     struct frame stop = { .kind = FRAME_STOP,
                           .cause = CAIL_CAUSE_MEMBER_LEFT,
                           .from = frame->to,

@@ -155,8 +155,8 @@ static void receive_stop(struct pipeline *pipeline, const struct frame *frame, s
     text_sanitize(reason.text, sizeof(reason.text));
     pipeline->exchange->remotes[frame->from].silenced = true;
     /* The sender has done its part of all that it committed, so that much can still finish. */
-    pipeline_stop_at(pipeline, frame->position, known ? frame->cause : CAIL_CAUSE_PROTOCOL,
-                     reason.text);
+    pipeline_stop_at(pipeline, min_size(frame->position, pipeline->cut),
+                     known ? frame->cause : CAIL_CAUSE_PROTOCOL, reason.text);
 }
 
 static void send_arrivals(struct pipeline *pipeline, enum frame_kind kind, uint32_t node)
@@ -223,21 +223,8 @@ void exchange_report_stall(struct pipeline *pipeline)
             send_arrivals(pipeline, FRAME_STALLED, node);
 }
 
-static bool has_early_frames(const struct pipeline *pipeline)
-{
-    for (uint32_t node = 0; node < pipeline->roster->layout.nodes; node++)
-        if (pipeline->exchange->remotes[node].early)
-            return true;
-    return false;
-}
-
 void exchange_halt(struct pipeline *pipeline)
 {
-    /* Every node frees a group at about the same time, and need not hear of it from all others. */
-    if (pipeline->cause == CAIL_CAUSE_MEMBER_LEFT && !pipeline_waiting(pipeline) &&
-        !has_early_frames(pipeline))
-        return;
-
     for (uint32_t node = 0; node < pipeline->roster->layout.nodes; node++) {
         struct peer *peer = pipeline->exchange->remotes[node].peer;
         struct frame frame = exchange_frame(pipeline, FRAME_STOP, node);

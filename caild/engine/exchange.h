@@ -30,7 +30,10 @@ void exchange_close(struct pipeline *pipeline);
 /* Run the chunk's schedule; 1 once that has finished. */
 int exchange_advance(struct chunk *chunk, struct error *err);
 
-/* Tell the other nodes that this one has stopped. */
+/*
+ * Tell the other nodes where this one has stopped, also after a group's ordinary end: they may
+ * still be finishing the last call, and must not take silence or a closed link for a failure.
+ */
 void exchange_halt(struct pipeline *pipeline);
 
 /* Whether a link or a peer may still touch the chunk's work area. */

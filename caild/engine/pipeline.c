@@ -75,6 +75,7 @@ void pipeline_stop(struct pipeline *pipeline, enum cail_cause cause, const char 
 void pipeline_finish_and_stop(struct pipeline *pipeline, enum cail_cause cause, const char *reason)
 {
     uint64_t rest = pipeline->offset > 0 ? pipeline->call.bytes - pipeline->offset : 0;
+    pipeline->impatient = true;
     pipeline_stop_at(pipeline, pipeline->cut + rest, cause, reason);
 }
 
@@ -130,7 +131,7 @@ static bool halt_is_due(const struct pipeline *pipeline)
 {
     return pipeline->cause != CAIL_CAUSE_NONE &&
            (pipeline->committed >= pipeline->stop_position ||
-            pipeline->engine->now - pipeline->last_moved >= STALL_NS);
+            (pipeline->impatient && pipeline->engine->now - pipeline->last_moved >= STALL_NS));
 }
 
 static bool is_writing(const struct pipeline *pipeline)

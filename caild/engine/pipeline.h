@@ -58,6 +58,7 @@ struct pipeline {
     enum cail_cause cause; /* set once a stop is wanted */
     struct error reason;
     uint64_t stop_position;
+    bool impatient; /* it does not wait for late ranks to get there */
 
     TAILQ_ENTRY(pipeline) active_link;
     LIST_ENTRY(pipeline) spanning_link, news_link;
@@ -83,7 +84,7 @@ void pipeline_stop(struct pipeline *pipeline, enum cail_cause cause, const char 
 /* Stop once the call in progress has finished, or has stood still for STALL_NS. */
 void pipeline_finish_and_stop(struct pipeline *pipeline, enum cail_cause cause, const char *reason);
 
-/* Stop once everything before @position is committed, or has stood still for STALL_NS. */
+/* Stop once everything before @position, which another node has committed, is committed here. */
 void pipeline_stop_at(struct pipeline *pipeline, uint64_t position, enum cail_cause cause,
                       const char *reason);
 
