@@ -57,11 +57,13 @@ void pipeline_free(struct pipeline *pipeline)
 void pipeline_stop_at(struct pipeline *pipeline, uint64_t position, enum cail_cause cause,
                       const char *reason)
 {
-    if (pipeline->cause == CAIL_CAUSE_NONE) {
+    /* A stop that still lies ahead gives way to an earlier one, which is then the real cause. */
+    bool overtakes = pipeline->state < PIPELINE_HALTED && position < pipeline->stop_position &&
+                     pipeline->committed < pipeline->stop_position;
+
+    if (pipeline->cause == CAIL_CAUSE_NONE || overtakes) {
         pipeline->cause = cause;
         error_format(&pipeline->reason, "%s", reason);
-        pipeline->stop_position = position;
-    } else if (position < pipeline->stop_position) {
         pipeline->stop_position = position;
     }
     engine_activate(pipeline);
