@@ -185,7 +185,12 @@ static struct transfer *granted_to(struct engine *engine, const struct peer *pee
 {
     struct transfer *transfer =
         id < engine->grants.capacity ? engine->grants.entries[id].transfer : NULL;
-    return transfer && peer_of(transfer) == peer ? transfer : NULL;
+    if (!transfer)
+        return NULL;
+
+    /* Once a node has said that it has halted, the work area may be released at any moment. */
+    const struct remote *remote = &transfer->chunk->pipeline->exchange->remotes[transfer->node];
+    return remote->peer == peer && !remote->silenced ? transfer : NULL;
 }
 
 void *transfer_claim(void *engine, struct peer *peer, uint32_t id, size_t bytes)
