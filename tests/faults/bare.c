@@ -1,0 +1,120 @@
+#include "tests/faults/bare.h"
+
+#include "caild/log.h"
+#include "proto/progress.h"
+#include "proto/types.h"
+
+/* Over two chunks of any call. */
+#define MEMORY_BYTES ((size_t)600 << 10)
+#define TURNS_MAX 100000
+
+static void ignore(void *arg)
+{
+    (void)arg;
+}
+
+void bare_init(struct bare *bare)
+{
+    *bare = (struct bare){ .account = { .bytes_max = 64 * MIB }, .now = NS_PER_S };
+    log_set_level(LOG_ERR);
+    check(gpus_new(&(struct gpus_settings){ .notify = ignore }, &bare->gpus) == 0, "no memory");
+    engine_init(&bare->engine, bare->gpus, ignore, NULL);
+}
+
+static struct member make_member(struct bare *bare, uint32_t index)
+{
+    struct bare_rank *rank = &bare->ranks[index];
+    char *heap = malloc(MEMORY_BYTES);
+
+    rank->staging = malloc(MEMORY_BYTES);
+    rank->seat = aligned_alloc(alignof(struct seat), sizeof(struct seat));
+    rank->memory.gpu = gpu_client_new(bare->gpus, 0);
+    check(heap && rank->staging && rank->seat && rank->memory.gpu, "no memory");
+    memset(rank->seat, 0, sizeof(struct seat));
+    rank->memory.account = &bare->account;
+    rank->memory.shared = (struct shared_memory){
+        .segment = { (char *)((uintptr_t)rank->staging - SEGMENT_STAGING),
+                     SEGMENT_STAGING + MEMORY_BYTES },
+        .heap = { heap, MEMORY_BYTES },
+    };
+    return (struct member){ .seat = rank->seat, .memory = &rank->memory, .rank = index };
+}
+
+void bare_start(struct bare *bare, const struct card *cards, uint32_t nodes, uint32_t width)
+{
+    char source[BARE_NODES_MAX * (sizeof(*cards) + BARE_WIDTH_MAX * sizeof(uint16_t))];
+    char *at = mempcpy(source, cards, nodes * sizeof(*cards));
+    struct error err;
+
+    for (uint32_t rank = 0; rank < nodes * width; rank++)
+        at = mempcpy(at, &(uint16_t){ (uint16_t)(rank / width) }, sizeof(uint16_t));
+    check(roster_init(&bare->roster, source, nodes * width, nodes, cards[0].node, &err) == 0, "%s",
+          err.text);
+    bare->pipeline = pipeline_new(BARE_GROUP, &bare->account, &bare->roster);
+    check(bare->pipeline, "no memory");
+    for (uint32_t i = 0; i < width; i++)
+        bare->pipeline->members[i] = make_member(bare, i);
+    check(pipeline_start(bare->pipeline, &bare->engine, &err) == 0, "%s", err.text);
+}
+
+void bare_run(struct bare *bare)
+{
+    engine_activate(bare->pipeline);
+    for (unsigned turns = 0; engine_poll(&bare->engine, bare->now); turns++)
+        check(turns < TURNS_MAX, "the engine never rests");
+}
+
+void bare_done(struct bare *bare)
+{
+    const struct pool *pool = &bare->engine.pool;
+    uint32_t width = bare->pipeline->member_count;
+
+    check(bare->pipeline->state == PIPELINE_RETIRED, "its state is %d", bare->pipeline->state);
+    check(progress_cause(bare->ranks[0].seat->progress) != CAIL_CAUSE_NONE, "no rank was told");
+    pipeline_free(bare->pipeline);
+    for (struct bare_rank *rank = bare->ranks; rank < bare->ranks + width; rank++) {
+        free(rank->memory.shared.heap.base);
+        free(rank->staging);
+        free(rank->seat);
+        rank->memory.shared = (struct shared_memory){ 0 };
+        client_memory_done(&rank->memory);
+    }
+    check(bare->account.bytes == 0, "a charge was not refunded");
+    check(pool->idle_bytes == pool->total_bytes, "an area was not given back");
+    for (uint32_t id = 0; id < bare->engine.grants.capacity; id++)
+        check(!bare->engine.grants.entries[id].transfer, "grant %u is open", id);
+    roster_done(&bare->roster);
+    engine_done(&bare->engine);
+    gpus_free(bare->gpus);
+}
+
+static struct reference take_reference(struct input *input, size_t span)
+{
+    struct reference reference = { .space = take_below(input, 2) };
+
+    reference.offset = reference.space == SPACE_STAGING ? SEGMENT_STAGING : 0;
+    if (take_below(input, 2) && span <= MEMORY_BYTES)
+        reference.offset += MEMORY_BYTES - span;
+    return reference;
+}
+
+struct descriptor bare_take_piece(struct bare *bare, struct input *input)
+{
+    struct call call = { .algorithm = (uint8_t)(1 + take_below(input, CAIL_ALGORITHM_COUNT - 1)) };
+
+    if (algorithm_serves(call.algorithm, CAIL_ALLREDUCE) &&
+        (call.algorithm != CAIL_DIRECT || take_below(input, 2))) {
+        call.type = (uint8_t)take_below(input, CAIL_TYPE_COUNT);
+        call.op = (uint8_t)take_below(input, CAIL_OP_COUNT);
+    } else {
+        call.collective = CAIL_ALLTOALL;
+        call.type = CAIL_UINT8;
+    }
+    call.bytes = (1 + take_below(input, 256)) * type_size(call.type);
+    call.bytes <<= take_below(input, 4) * 3;
+
+    struct descriptor piece = { .call = call, .length = call.bytes };
+    piece.send = take_reference(input, call.bytes * call_blocks(&call, &bare->roster.layout));
+    piece.recv = take_reference(input, call.bytes * call_blocks(&call, &bare->roster.layout));
+    return piece;
+}

@@ -1,0 +1,221 @@
+/*
+ * For ThreadSanitizer: two linked daemons and four groups, all threads of this process. The groups
+ * share connections, and make checked calls until the daemons, which are queried all along, drain.
+ * With an argument, a rank reuses a buffer too early, which the sanitizer must report.
+ * Runs in a folder that holds a cluster key named "key".
+ */
+#include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cail.h"
+#include "caild/control/daemon.h"
+#include "proto/message.h"
+#include "tests/faults/check.h"
+
+#define NODES 2
+#define RANKS 3
+#define CLIENTS 4
+#define TEAMS 4
+#define ROUNDS 24
+#define COUNT_MAX 70002 /* over one chunk */
+
+static const char *const sockets[NODES] = { "node0.sock", "node1.sock" };
+static struct daemon daemons[NODES];
+static struct cail_client *clients[CLIENTS]; /* the last is on the second node */
+static atomic_uint ranks_through;
+static bool careless;
+
+static struct team {
+    unsigned last_client;
+    enum cail_algorithm algorithm;
+    pthread_barrier_t barrier;
+    const void *notes[RANKS];
+} teams[TEAMS] = { { .last_client = 2 },
+                   { .last_client = 2 },
+                   { .last_client = 2, .algorithm = CAIL_RING },
+                   { .last_client = 3 } };
+
+struct player {
+    struct team *team;
+    uint32_t rank;
+    struct cail_group *group;
+    uint32_t *private, *shared; /* room for an input and a result */
+    pthread_t thread;
+};
+
+static int allgather(const void *mine, void *all, size_t bytes, void *arg)
+{
+    struct player *player = arg;
+    struct team *team = player->team;
+
+    team->notes[player->rank] = mine;
+    pthread_barrier_wait(&team->barrier);
+    for (size_t rank = 0; rank < RANKS; rank++)
+        memcpy((char *)all + rank * bytes, team->notes[rank], bytes);
+    pthread_barrier_wait(&team->barrier);
+    return 0;
+}
+
+static uint32_t value(uint32_t round, uint32_t rank, size_t index)
+{
+    return (rank + 1) * (uint32_t)(index * 7 + round + 1);
+}
+
+static int call(const struct player *player, bool alltoall, bool blocking, uint32_t *send,
+                uint32_t *recv, size_t count)
+{
+    struct cail_group *group = player->group;
+    size_t block = count / RANKS * sizeof(*send);
+    struct cail_request *request;
+
+    if (blocking)
+        return alltoall ? cail_alltoall(group, send, recv, block)
+                        : cail_allreduce(group, send, recv, count, CAIL_UINT32, CAIL_SUM);
+    int r = alltoall ? cail_ialltoall(group, send, recv, block, &request)
+                     : cail_iallreduce(group, send, recv, count, CAIL_UINT32, CAIL_SUM, &request);
+    if (careless)
+        memset(recv, 0, count * sizeof(*recv));
+    return r < 0 ? r : cail_wait(request);
+}
+
+/* ROUNDS of these cover every mix of size, collective, kind of memory and blocking. */
+static int play_round(const struct player *player, uint32_t round)
+{
+    static const size_t counts[] = { 6, 3000, COUNT_MAX };
+    size_t count = counts[round % 3], block = count / RANKS;
+    bool blocking = round & 1, shared = round & 2, alltoall = round & 4;
+    uint32_t *send = shared ? player->shared : player->private;
+    uint32_t *recv = round % 5 == 0 ? send : send + COUNT_MAX;
+
+    for (size_t i = 0; i < count; i++)
+        send[i] = value(round, player->rank, i);
+    int r = call(player, alltoall, blocking, send, recv, count);
+    for (size_t i = 0; r == 0 && !careless && i < count; i++) {
+        uint32_t expected =
+            alltoall ? value(round, (uint32_t)(i / block), player->rank * block + i % block)
+                     : value(round, 0, i) * RANKS * (RANKS + 1) / 2;
+        check(recv[i] == expected, "round %u, rank %u, element %zu", round, player->rank, i);
+    }
+    return r;
+}
+
+static void *play(void *arg)
+{
+    struct player *player = arg;
+    struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
+    struct cail_group_spec spec = { (int)player->rank, RANKS, allgather, NULL, player, &tuning };
+    unsigned client = player->rank == RANKS - 1 ? player->team->last_client : player->rank;
+    size_t bytes = 2 * COUNT_MAX * sizeof(uint32_t);
+    uint32_t round = 0;
+    int r;
+
+    if (cail_algorithm_built(player->team->algorithm))
+        tuning.allreduce_algorithm = player->team->algorithm;
+    player->private = malloc(bytes);
+    check(player->private && cail_mem_alloc(bytes, (void **)&player->shared) == 0 &&
+              cail_group_create(clients[client], &spec, &player->group) == 0,
+          "%s", cail_last_failure()->message);
+    while ((r = play_round(player, round)) == 0)
+        if (++round == ROUNDS)
+            atomic_fetch_add_explicit(&ranks_through, 1, memory_order_relaxed);
+    check(r == -ECANCELED && round >= ROUNDS && cail_last_failure()->cause == CAIL_CAUSE_DRAINED,
+          "round %u: %s", round, cail_last_failure()->message);
+    cail_group_free(player->group);
+    cail_mem_free(player->shared);
+    free(player->private);
+    return NULL;
+}
+
+static void *serve(void *daemon)
+{
+    daemon_run(daemon);
+    return NULL;
+}
+
+/* Returns a connection for commands; the daemon leaves a second after the last has closed. */
+static int start_daemon(size_t node, pthread_t *thread)
+{
+    struct invocation invocation = { .socket = sockets[node], .idle_exit_s = 1 };
+    struct config config;
+    struct error err;
+
+    check(config_load(NULL, stderr, &config) == 0, "see above");
+    config.workers = 2;
+    config.timeout_s = 100;
+    config.transport = TRANSPORT_TCP;
+    snprintf(config.listen, sizeof(config.listen), "127.0.0.1:0");
+    snprintf(config.key_file, sizeof(config.key_file), "key");
+    check(daemon_init(&daemons[node], &invocation, &config, &err) == 0, "%s", err.text);
+
+    int socket = socket_connect(sockets[node], &err);
+    check(socket >= 0 && pthread_create(thread, NULL, serve, &daemons[node]) == 0, "%s", err.text);
+    return socket;
+}
+
+static void command(int socket, const char *name)
+{
+    struct message message;
+    struct message_fds fds;
+    struct error err;
+
+    message_init(&message, MESSAGE_COMMAND);
+    snprintf(message.text, sizeof(message.text), "%s", name);
+    check(message_call(socket, &message, NULL, &fds, 100 * NS_PER_S, &err) == 0, "%s", err.text);
+    check(message.status == 0, "%s", message.text);
+    message_fds_close(&fds);
+}
+
+static void run_teams(const int *controls)
+{
+    static const char *const queries[] = { "status", "stats", "jobs", "stalls", "peers" };
+    static struct player players[TEAMS * RANKS];
+
+    for (uint32_t i = 0; i < TEAMS * RANKS; i++) {
+        players[i] = (struct player){ .team = &teams[i / RANKS], .rank = i % RANKS };
+        if (players[i].rank == 0)
+            pthread_barrier_init(&players[i].team->barrier, NULL, RANKS);
+        check(pthread_create(&players[i].thread, NULL, play, &players[i]) == 0, "no thread");
+    }
+    for (size_t i = 0; atomic_load_explicit(&ranks_through, memory_order_relaxed) < TEAMS * RANKS;
+         i++) {
+        command(controls[i % NODES], queries[i % (sizeof(queries) / sizeof(*queries))]);
+        usleep(10000);
+    }
+    command(controls[0], "drain");
+    for (size_t i = 0; i < TEAMS * RANKS; i++)
+        pthread_join(players[i].thread, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    pthread_t threads[NODES];
+    int controls[NODES];
+
+    (void)argv;
+    careless = argc > 1;
+    unsetenv("NOTIFY_SOCKET");
+    /* The library then makes small memfds, whose shadow memory is cheap. */
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){ SEGMENT_BYTES_MIN, SEGMENT_BYTES_MIN });
+    for (size_t node = 0; node < NODES; node++)
+        controls[node] = start_daemon(node, &threads[node]);
+    for (size_t i = 0; i < CLIENTS; i++)
+        check(cail_connect(sockets[i == CLIENTS - 1], &clients[i]) == 0, "%s",
+              cail_last_failure()->message);
+
+    run_teams(controls);
+
+    for (size_t i = 0; i < CLIENTS; i++)
+        cail_disconnect(clients[i]);
+    for (size_t node = 0; node < NODES; node++)
+        close(controls[node]);
+    for (size_t node = 0; node < NODES; node++)
+        pthread_join(threads[node], NULL);
+    for (size_t node = 0; node < NODES; node++) {
+        const struct engine_counters *counters = &daemons[node].workers[0].engine.counters;
+        check(counters->host_chunks > 0 && counters->messages_sent > 0, "node %zu was idle", node);
+        daemon_done(&daemons[node]);
+    }
+    puts("every call was right");
+    return 0;
+}

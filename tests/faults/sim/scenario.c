@@ -1,0 +1,210 @@
+/* What a seed decides: the layout, the calls, the delays, and whom a fault strikes. */
+#include "proto/minmax.h"
+#include "proto/types.h"
+#include "tests/faults/sim/world.h"
+#include "tests/faults/wires.h"
+
+#define CAUSE(name) (1U << CAIL_CAUSE_##name)
+
+static struct call draw_call(const struct layout *layout)
+{
+    struct call call;
+
+    do {
+        call = (struct call){ .collective = (uint8_t)draw(CAIL_COLLECTIVE_COUNT),
+                              .algorithm = (uint8_t)draw(CAIL_ALGORITHM_COUNT) };
+        call.type = call.collective == CAIL_ALLREDUCE ? CAIL_UINT32 : CAIL_UINT8;
+    } while (call_check(&call, layout) < 0);
+
+    size_t element = type_size(call.type), chunk = call_chunk_bytes(&call, layout) / element;
+    size_t chunks = world.chunk_bytes[call.collective] > 0 ? draw(2) * draw(12) : draw(3);
+    size_t rest = draw(2) ? draw(chunk) : draw(3);
+    call.bytes = max_size(chunks * chunk + rest, 1) * element;
+    return call;
+}
+
+static void draw_layout(struct job *job)
+{
+    char source[NODES_MAX * sizeof(struct card) + RANKS_MAX * sizeof(uint16_t)], *at = source;
+    uint16_t node_of[RANKS_MAX], numbers[NODES_MAX];
+    struct layout *layout = &job->layout;
+    struct error err;
+
+    layout->ranks = 1 + draw(RANKS_MAX);
+    for_each_rank(rank, job) {
+        struct node *node = &world.nodes[draw(world.node_count)];
+        rank_init(rank, job, node);
+        rank->depth = 1 + draw(2) * draw(CALLS_MAX);
+        if (job->shares[node->number].width == 1) {
+            numbers[node->number] = (uint16_t)layout->nodes++;
+            at = mempcpy(at, &node->card, sizeof(node->card));
+        }
+        node_of[rank - job->ranks] = numbers[node->number];
+    }
+    memcpy(at, node_of, layout->ranks * sizeof(*node_of));
+    for_each_node(node) {
+        struct share *share = &job->shares[node->number];
+        if (share->width == 0)
+            continue;
+        check(roster_init(&share->roster, source, layout->ranks, layout->nodes, node->card.node,
+                          &err) == 0,
+              "%s", err.text);
+        share->account.bytes_max = UINT64_MAX;
+        share->start_at = world.now + draw(10 * world.jitter_ns);
+        layout->widest = share->roster.layout.widest;
+    }
+}
+
+static void draw_job(struct job *job)
+{
+    draw_layout(job);
+    job->mismatched_call = CALLS_MAX;
+    job->call_count = 1 + draw(CALLS_MAX);
+    for (unsigned i = 0; i < job->call_count; i++)
+        job->calls[i] = draw_call(&job->layout);
+    for_each_rank(rank, job) {
+        rank->group.layout = job->layout;
+        for (unsigned i = 0; i < job->call_count; i++)
+            rank->attempts[i].call = job->calls[i];
+    }
+}
+
+/* Often just when the others begin to report a stall, or would give up on a drain. */
+static void draw_late_rank(struct job *job)
+{
+    struct rank *rank = &job->ranks[draw(job->layout.ranks)];
+
+    job->has_late_rank = true;
+    rank->late_call = draw(job->call_count);
+    if (draw(2))
+        rank->late_ns = (5 + draw(8)) * 100 * NS_PER_MS + draw(20 * world.jitter_ns);
+    else if (world.job_count > 1 && draw(2))
+        rank->late_ns = NEVER;
+    else
+        rank->late_ns = draw(3 * TIMEOUT_NS / NS_PER_MS) * NS_PER_MS;
+}
+
+/* One rank makes another call, or a whole node does, so that only the links can reveal it. */
+static void draw_mismatch(struct job *job)
+{
+    const struct rank *odd = &job->ranks[draw(job->layout.ranks)];
+    bool whole_node = job->layout.nodes > 1 && draw(4) > 0;
+    unsigned index = draw(job->call_count);
+    struct call other = draw(2) ? draw_call(&job->layout) : job->calls[index];
+
+    if (call_equal(&other, &job->calls[index]))
+        other.bytes += sizeof(uint32_t);
+    for_each_rank(rank, job)
+        if (rank == odd || (whole_node && rank->node == odd->node))
+            rank->attempts[index].call = other;
+    job->mismatched_call = index;
+    job->causes |= CAUSE(MISMATCH);
+}
+
+void scenario_draw(uint64_t seed, const char *key_file)
+{
+    world = (struct world){ .random = scramble(seed), .now = 1000 * NS_PER_S, .piece_chunks = 1 };
+    world.quiet_since = world.now;
+    world.jitter_ns = 1000U << draw(13);
+    if (draw(128) > 0) {
+        world.chunk_bytes[CAIL_ALLREDUCE] = 16U << draw(10);
+        world.chunk_bytes[CAIL_ALLTOALL] = 8U << draw(8);
+    }
+
+    struct wire_settings wires = { .message_max = 1024U << draw(2) * 6 };
+    wires.delay_max_ns = 1000U << draw(16);
+    wires_reset(&wires, seed);
+    world.node_count = 1 + draw(NODES_MAX);
+    for_each_node(node)
+        node_init(node, key_file);
+    world.job_count = 1 + draw(JOBS_MAX);
+    for_each_job(job)
+        draw_job(job);
+
+    /* Only the first job misbehaves, so the second shows that it is not held up. */
+    for (uint32_t count = draw(2) * draw(4); count > 0; count--)
+        draw_late_rank(&world.jobs[0]);
+    if (world.jobs[0].layout.ranks > 1 && draw(8) == 0)
+        draw_mismatch(&world.jobs[0]);
+}
+
+static unsigned strike_job(enum fault fault, struct rank *rank)
+{
+    struct account *account = rank->memory.account;
+
+    if (fault == FAULT_RANK_DEATH) {
+        if (!rank->left) {
+            rank->dead = true;
+            rank_leave(rank);
+        }
+        return CAUSE(MEMBER_DIED);
+    }
+    if (fault == FAULT_RANK_STOP)
+        rank->stops = true;
+    else
+        account->bytes_max = account->bytes;
+    return CAUSE(SHORTAGE);
+}
+
+static unsigned strike_node(enum fault fault, struct node *node, uint64_t *random)
+{
+    uint64_t freeze_ns = (1 + random_below(random, 3 * TIMEOUT_NS / NS_PER_MS)) * NS_PER_MS;
+    uint32_t other = world.jobs[0].ranks[0].node->number;
+
+    if (other == node->number)
+        other = random_below(random, world.node_count);
+    switch (fault) {
+    case FAULT_CONGESTION:
+        wires_hold(node->number, other, world.now + TIMEOUT_NS * 6 / 10);
+        return world.faults > 1 ? CAUSE(LINK_LOST) : 0;
+    case FAULT_NO_REGISTRATION:
+        wires_refuse_memory(node->number);
+        return CAUSE(SHORTAGE);
+    case FAULT_DRAIN:
+        node->drain_wanted = true;
+        node->exits_when_drained = random_below(random, 2);
+        wake(&node->due);
+        return CAUSE(DRAINED);
+    case FAULT_LINK_RESET:
+    case FAULT_LINK_SILENCE:
+        wires_cut(node->number, other, fault == FAULT_LINK_SILENCE);
+        return CAUSE(LINK_LOST);
+    case FAULT_FREEZE:
+        node->frozen_until = world.now + freeze_ns;
+        excuse_quiet_until(node->frozen_until);
+        break;
+    case FAULT_FREEZE_AT_WORK:
+        node->freeze_at_work_ns = freeze_ns;
+        break;
+    default:
+        for (other = 0; fault == FAULT_POWER_LOSS && other < world.node_count; other++)
+            wires_cut(node->number, other, true);
+        node_kill(node);
+        return CAUSE(DAEMON_LOST) | CAUSE(LINK_LOST);
+    }
+    if (freeze_ns < TIMEOUT_NS / 4 && world.faults == 1)
+        return 0;
+    return CAUSE(DAEMON_LOST) | CAUSE(LINK_LOST);
+}
+
+void fault_inject(enum fault fault, uint64_t *random)
+{
+    struct rank *victim = &world.jobs[0].ranks[random_below(random, world.jobs[0].layout.ranks)];
+
+    if (fault == FAULT_NONE || victim->node->dead)
+        return;
+    world.only_drained = world.faults++ == 0 && fault == FAULT_DRAIN ? victim->node : NULL;
+    excuse_quiet_until(world.now);
+    if (fault <= FAULT_MEMORY_LIMIT) {
+        world.jobs[0].causes |= strike_job(fault, victim);
+        return;
+    }
+
+    unsigned causes = strike_node(fault, victim->node, random);
+    for_each_job(job) {
+        job->causes |= causes;
+        /* A node that cannot be told the cause later learns only that the group has gone. */
+        if (causes & CAUSE(LINK_LOST) || (fault == FAULT_DRAIN && !job->formed))
+            job->causes |= CAUSE(MEMBER_LEFT) | CAUSE(LINK_LOST);
+    }
+}

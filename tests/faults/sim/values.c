@@ -1,0 +1,68 @@
+/* Inputs that vary by job, call, rank and index, and results in closed form. */
+#include "tests/faults/sim/world.h"
+
+#define UNWRITTEN 0xa5
+
+static uint64_t salt_of(const struct rank *rank, const struct attempt *attempt)
+{
+    return (uint64_t)((rank->job - world.jobs) * CALLS_MAX + (attempt - rank->attempts)) << 32;
+}
+
+/* Word i is @factor times an odd number that depends on i, so the ranks' factors add up. */
+static void fill_words(unsigned char *to, size_t bytes, uint32_t factor)
+{
+    for (size_t at = 0; at < bytes; at += sizeof(uint32_t)) {
+        uint32_t word = factor * ((uint32_t)at * 0x9e3779b1U + 1);
+        if (bytes - at >= sizeof(word))
+            memcpy(to + at, &word, sizeof(word));
+        else
+            memcpy(to + at, &word, bytes - at);
+    }
+}
+
+static uint32_t factor_of(uint64_t salt, uint32_t from, uint32_t to)
+{
+    return (uint32_t)scramble(salt + from * RANKS_MAX + to + 1);
+}
+
+static void fill_input(const struct rank *rank, const struct attempt *attempt, unsigned char *to)
+{
+    size_t block = attempt->call.bytes;
+
+    for (uint32_t i = 0; i < attempt->bytes / block; i++)
+        fill_words(to + i * block, block, factor_of(salt_of(rank, attempt), rank->group.rank, i));
+}
+
+void values_fill(const struct rank *rank, struct attempt *attempt)
+{
+    memset(attempt->recv, UNWRITTEN, attempt->bytes);
+    fill_input(rank, attempt, attempt->send);
+}
+
+void values_check(const struct rank *rank, const struct attempt *attempt, size_t finished,
+                  bool intact)
+{
+    unsigned char *expected = malloc(attempt->bytes);
+    uint64_t salt = salt_of(rank, attempt);
+    size_t block = attempt->call.bytes;
+    uint32_t sum = 0;
+
+    check(expected, "no memory");
+    fill_input(rank, attempt, expected);
+    if (attempt->send != attempt->recv) {
+        check(memcmp(attempt->send, expected, attempt->bytes) == 0, "the input was changed");
+        memset(expected, UNWRITTEN, attempt->bytes);
+    }
+    for (uint32_t from = 0; from < rank->job->layout.ranks; from++)
+        sum += factor_of(salt, from, 0);
+    for (uint32_t i = 0; i < attempt->bytes / block; i++) {
+        bool allreduce = attempt->call.collective == CAIL_ALLREDUCE;
+        fill_words(expected + i * block, finished,
+                   allreduce ? sum : factor_of(salt, i, rank->group.rank));
+        check(memcmp(attempt->recv + i * block, expected + i * block, finished) == 0,
+              "rank %u has a wrong result in block %u", rank->group.rank, i);
+        check(!intact || memcmp(attempt->recv + i * block, expected + i * block, block) == 0,
+              "rank %u was written past its %zu finished bytes", rank->group.rank, finished);
+    }
+    free(expected);
+}

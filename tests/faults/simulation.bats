@@ -1,0 +1,30 @@
+#!/usr/bin/env bats
+# The seeded simulation of sim/. A failure prints the command that repeats it.
+
+load ../helpers
+
+# assert_reached WHAT...: the simulation's tally of each is above zero.
+assert_reached() {
+    local what
+    for what; do
+        grep -q "^$what [1-9]" <<<"$output" || fail "no run reached $what"
+    done
+    echo "# ${lines[0]}, ${lines[1]}" >&3
+}
+
+@test "many scenarios survive each fault at one step" {
+    run -0 "$BUILD/tests/faults/simulation" some 1 "$([[ $SANITIZER_RUNTIME ]] && echo 300 || echo 2000)"
+    assert_reached completed_{direct,pairwise,bruck} partly_finished stopped_in_a_write equal_drains \
+        cancelled_{drained,daemon_lost,link_lost,shortage,mismatch,member_died}
+    refute_contains "$output" " 0"
+}
+
+@test "a few scenarios survive each fault at every step" {
+    run -0 "$BUILD/tests/faults/simulation" every 1 8
+    assert_reached cancelled_{drained,daemon_lost,link_lost,shortage,member_died}
+}
+
+@test "a seed decides the whole run" {
+    run -0 "$BUILD/tests/faults/simulation" some 7 20
+    assert_equal "$("$BUILD/tests/faults/simulation" some 7 20)" "$output"
+}

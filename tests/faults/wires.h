@@ -1,0 +1,32 @@
+/*
+ * A transport in memory, with delays. Like an RDMA adapter, it reads a write's source and fills its
+ * target late and in parts, so a work area that is reused too early gives wrong bytes.
+ */
+#ifndef TESTS_FAULTS_WIRES_H
+#define TESTS_FAULTS_WIRES_H
+
+#include "caild/link/network.h"
+
+struct wire_settings {
+    size_t message_max;
+    uint32_t delay_max_ns; /* each direction of a connection draws its own limit below this */
+};
+
+/* No network is attached. */
+void wires_reset(const struct wire_settings *settings, uint64_t seed);
+/* The network of node number @node, for network_free(). */
+struct network *wires_attach(uint32_t node, const char *key_file, uint64_t timeout_ns,
+                             const struct network_events *events);
+/* Break @node's connections to @other: with an error at both ends, or by losing what they carry. */
+void wires_cut(uint32_t node, uint32_t other, bool silently);
+/* Nothing from @other reaches @node before @time. */
+void wires_hold(uint32_t node, uint32_t other, uint64_t time);
+/* @node can register no more memory. */
+void wires_refuse_memory(uint32_t node);
+/* When @node next has something to read, or UINT64_MAX. */
+uint64_t wires_due(uint32_t node);
+bool wires_idle(void);
+/* Regions that are registered now. */
+unsigned wires_registrations(void);
+
+#endif
