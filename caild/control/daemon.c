@@ -82,7 +82,7 @@ static void apply_settings(struct daemon *daemon)
     users_apply_limits(daemon);
     for (size_t i = 0; i < daemon->worker_count; i++) {
         worker_enter(&daemon->workers[i]);
-        daemon->workers[i].engine.spin_ns = config->spin_us * NS_PER_US;
+        daemon->workers[i].spin_ns = config->spin_us * NS_PER_US;
         if (i == 0)
             network_set_timeout(daemon->network, config->timeout_s * NS_PER_S);
         worker_leave(&daemon->workers[i], true);

@@ -12,6 +12,11 @@
 #define EVENTS_MAX 32
 /* While it polls, how often the worker looks for doorbells and lets other threads run. */
 #define GLANCE_NS (4 * NS_PER_US)
+/* A yield this long has lost the processor to a thread that will not give it back by itself. */
+#define DISPLACED_NS (200 * NS_PER_US)
+/* The worker then does not poll for this many times as long, up to a limit. */
+#define REST_FACTOR 50
+#define REST_MAX_NS (500 * NS_PER_MS)
 
 /* A client's doorbell, and its members in this worker's pipelines. */
 struct bell {
@@ -121,6 +126,17 @@ static int milliseconds_until(uint64_t due, uint64_t now)
     return due <= now ? 0 : (int)min_size((due - now + NS_PER_MS - 1) / NS_PER_MS, INT32_MAX);
 }
 
+/* On a shared processor a thread that polls waits out time slices; one that is woken does not. */
+static void yield(struct worker *worker)
+{
+    uint64_t before = clock_now();
+    sched_yield();
+    uint64_t after = clock_now();
+
+    if (after - before > DISPLACED_NS)
+        worker->rests_until = after + min_size(REST_FACTOR * (after - before), REST_MAX_NS);
+}
+
 static void *work(void *arg)
 {
     struct worker *worker = arg;
@@ -137,6 +153,7 @@ static void *work(void *arg)
 
         uint64_t now = clock_now();
         atomic_store_explicit(&worker->busy_since, now, memory_order_relaxed);
+        worker->engine.spin_ns = now < worker->rests_until ? 0 : worker->spin_ns;
         for (int i = 0; i < count; i++)
             answer_bell(bell_at(worker, events[i].data.fd));
         bool moved = engine_poll(&worker->engine, now);
@@ -147,7 +164,7 @@ static void *work(void *arg)
         count = 0;
         if (timeout != 0 || now - last_glance >= GLANCE_NS) {
             if (timeout == 0 && !moved)
-                sched_yield();
+                yield(worker);
             count = epoll_wait(worker->epoll, events, EVENTS_MAX, timeout);
             last_glance = now;
         }

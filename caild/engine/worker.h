@@ -16,6 +16,8 @@ struct worker {
     pthread_mutex_t lock;
     atomic_uint visitors; /* threads that want the lock */
     bool quit;
+    uint64_t spin_ns; /* how long it polls after its last work, given a processor of its own */
+    uint64_t rests_until;
     int epoll, kick;
     struct bell **bells; /* by descriptor */
     size_t bell_capacity;
