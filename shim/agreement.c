@@ -29,8 +29,8 @@ struct ballot {
     int64_t resting;
     int64_t warned;
     int64_t provisional;
-    int64_t no_lane;
-    int64_t lanes_unused;
+    int64_t no_shadow;
+    int64_t shadows_unused;
     int64_t report;
 };
 
@@ -57,8 +57,8 @@ static void fill_ballot(const struct comm *comm, const struct cail_tuning *site,
         .resting = now < comm->rest_until || now < all_rest_until,
         .warned = log_has_warned(WARNING_OUTAGE),
         .provisional = settings.provisional,
-        .no_lane = !settings.nonblocking || !comm_lane_available() || !family_enable_progress(),
-        .lanes_unused = !comm_lanes_are_used(),
+        .no_shadow = !settings.nonblocking || !comm_shadow_available() || !family_enable_progress(),
+        .shadows_unused = !comm_shadows_are_used(),
         .report = settings.report,
     };
     for (size_t i = 0; i < SETTING_COUNT; i++) {
@@ -189,7 +189,7 @@ static void form_group(struct comm *comm, const struct ballot *ballot)
 }
 
 /* Across nodes a call ends with a vote, which every MPI call of a rank has to advance. */
-static bool lane_is_of_use(const struct comm *comm)
+static bool shadow_is_of_use(const struct comm *comm)
 {
     return comm->offloaded[CAIL_ALLTOALL].max > 0 && (FAMILY_ALWAYS_PROGRESSES || comm->nodes <= 1);
 }
@@ -197,14 +197,15 @@ static bool lane_is_of_use(const struct comm *comm)
 static void equip(struct comm *comm, const struct ballot *ballot, bool for_blocking,
                   bool for_nonblocking)
 {
-    for_nonblocking &= comm->lane != MPI_COMM_NULL || (!ballot->no_lane && lane_is_of_use(comm));
+    for_nonblocking &=
+        comm->shadow != MPI_COMM_NULL || (!ballot->no_shadow && shadow_is_of_use(comm));
     if (!comm->group && !for_blocking && !for_nonblocking)
         comm->countdown = 0; /* Nothing was tried, so the first call that needs a group may. */
     else if (!comm->group)
         form_group(comm, ballot);
 
-    if (for_nonblocking && comm->group && comm->lane == MPI_COMM_NULL && lane_is_of_use(comm))
-        comm_open_lane(comm);
+    if (for_nonblocking && comm->group && comm->shadow == MPI_COMM_NULL && shadow_is_of_use(comm))
+        comm_open_shadow(comm);
 }
 
 struct comm *agreement_adopt(MPI_Comm handle)
@@ -222,7 +223,7 @@ struct comm *agreement_adopt(MPI_Comm handle)
         return NULL;
 
     if (agree(comm, &ballot))
-        equip(comm, &ballot, false, !ballot.lanes_unused);
+        equip(comm, &ballot, false, !ballot.shadows_unused);
     return comm;
 }
 
@@ -238,7 +239,7 @@ void agreement_review(struct comm *comm, const struct call *call)
 
     if (agree(comm, &ballot))
         equip(comm, &ballot, agreement_covers(comm, call),
-              comm->missed || comm->lane != MPI_COMM_NULL);
+              comm->missed || comm->shadow != MPI_COMM_NULL);
     comm->missed = false;
 }
 
@@ -257,8 +258,8 @@ void agreement_drop_group(struct comm *comm)
 
     cail_group_free(comm->group);
     comm->group = NULL;
-    if (comm_lane_is_stuck(comm))
-        comm->lane = MPI_COMM_NULL;
+    if (comm_shadow_is_stuck(comm))
+        comm->shadow = MPI_COMM_NULL;
     comm->stopped = CAIL_CAUSE_NONE;
     comm->absence = outage ? CAIL_BYPASS_NO_DAEMON : CAIL_BYPASS_REFUSED;
     comm->countdown = 0;

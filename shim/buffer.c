@@ -159,22 +159,32 @@ static int convert(const struct buffer *buffer, const struct mirror *from, char 
 {
     size_t size = buffer->bytes / buffer->elements;
     size_t piece = size < PIECE_BYTES ? PIECE_BYTES / size : 1;
-    MPI_Count extent = type_extent(buffer->type);
+    MPI_Datatype type = buffer->type;
+    MPI_Count extent = type_extent(type);
     int r = size > INT_MAX ? MPI_ERR_TYPE : MPI_SUCCESS;
+
+    /* MPICH will not pack at MPI_BOTTOM, so the address moves up and the type down. */
+    MPI_Aint shift = buffer->address ? 0 : 64;
+    if (shift) {
+        PMPI_Type_create_hindexed_block(1, 1, &(MPI_Aint){ -shift }, buffer->type, &type);
+        PMPI_Type_commit(&type);
+    }
 
     for (size_t done = 0; done < buffer->elements && r == MPI_SUCCESS; done += piece) {
         int count = (int)(buffer->elements - done < piece ? buffer->elements - done : piece);
         int bytes = count * (int)size, written = 0, taken = 0;
-        MPI_Count offset = (MPI_Count)done * extent;
+        MPI_Count offset = shift + (MPI_Count)done * extent;
         char *cursor = from && to ? packed : packed + done * size;
 
         if (from)
-            r = PMPI_Pack(displace(from->address, offset), count, buffer->type, cursor, bytes,
-                          &written, runtime_self);
+            r = PMPI_Pack(displace(from->address, offset), count, type, cursor, bytes, &written,
+                          runtime_self);
         if (to && r == MPI_SUCCESS)
-            r = PMPI_Unpack(cursor, bytes, &taken, displace(to->address, offset), count,
-                            buffer->type, runtime_self);
+            r = PMPI_Unpack(cursor, bytes, &taken, displace(to->address, offset), count, type,
+                            runtime_self);
     }
+    if (shift)
+        PMPI_Type_free(&type);
     return r;
 }
 

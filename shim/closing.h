@@ -1,7 +1,7 @@
 /*
  * The end of an offloaded call. The ranks agree on whether it completed and, if it did not,
  * finish it natively. This is a series of native collectives, which a blocking call runs on its
- * own communicator and a non-blocking one on the lane.
+ * own communicator and a non-blocking one on the shadow.
  */
 #ifndef SHIM_CLOSING_H
 #define SHIM_CLOSING_H

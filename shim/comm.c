@@ -6,14 +6,14 @@
 #include "shim/connection.h"
 
 #define CACHE_BITS 3
-#define LANES_MAX 64
-/* After this many lanes in a row were freed unused, the program is taken to have no need. */
-#define UNUSED_LANES_MAX 16
+#define SHADOWS_MAX 64
+/* After this many shadows in a row were freed unused, the program is taken to have no need. */
+#define UNUSED_SHADOWS_MAX 16
 
 static int keyval;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, comm) comms;
-static atomic_int lanes, unused_lanes;
+static atomic_int shadows, unused_shadows;
 
 /* Handles are reused, so freeing any communicator outdates all caches. */
 static _Atomic uint64_t generation = 1;
@@ -31,19 +31,19 @@ static void release_daemon(struct comm *comm)
     comm->connection = NULL;
 }
 
-static void close_lane(struct comm *comm)
+static void close_shadow(struct comm *comm)
 {
     int finalized;
 
     PMPI_Finalized(&finalized);
-    if (comm->lane == MPI_COMM_NULL || comm_lane_is_stuck(comm) || finalized)
+    if (comm->shadow == MPI_COMM_NULL || comm_shadow_is_stuck(comm) || finalized)
         return;
-    PMPI_Comm_free(&comm->lane);
-    lanes--;
+    PMPI_Comm_free(&comm->shadow);
+    shadows--;
     if (comm->carried_nonblocking)
-        unused_lanes = 0;
+        unused_shadows = 0;
     else
-        unused_lanes++;
+        unused_shadows++;
 }
 
 struct comm *comm_ref(struct comm *comm)
@@ -61,7 +61,7 @@ void comm_unref(struct comm *comm)
     LIST_REMOVE(comm, link);
     pthread_mutex_unlock(&lock);
     release_daemon(comm);
-    close_lane(comm);
+    close_shadow(comm);
     free(comm);
 }
 
@@ -91,7 +91,7 @@ static struct comm *comm_new(MPI_Comm handle)
         return NULL;
 
     comm->handle = handle;
-    comm->lane = MPI_COMM_NULL;
+    comm->shadow = MPI_COMM_NULL;
     comm->references = 1;
     PMPI_Comm_test_inter(handle, &inter);
     comm->inter = inter;
@@ -149,25 +149,25 @@ int comm_duplicate(MPI_Comm handle, MPI_Comm *ret_duplicate)
     return r == MPI_SUCCESS ? PMPI_Comm_set_errhandler(*ret_duplicate, MPI_ERRORS_RETURN) : r;
 }
 
-bool comm_lane_available(void)
+bool comm_shadow_available(void)
 {
-    return lanes < LANES_MAX;
+    return shadows < SHADOWS_MAX;
 }
 
-bool comm_lanes_are_used(void)
+bool comm_shadows_are_used(void)
 {
-    return unused_lanes < UNUSED_LANES_MAX;
+    return unused_shadows < UNUSED_SHADOWS_MAX;
 }
 
-void comm_open_lane(struct comm *comm)
+void comm_open_shadow(struct comm *comm)
 {
-    if (comm_duplicate(comm->handle, &comm->lane) == MPI_SUCCESS)
-        lanes++;
+    if (comm_duplicate(comm->handle, &comm->shadow) == MPI_SUCCESS)
+        shadows++;
     else
-        comm->lane = MPI_COMM_NULL;
+        comm->shadow = MPI_COMM_NULL;
 }
 
-bool comm_lane_is_stuck(const struct comm *comm)
+bool comm_shadow_is_stuck(const struct comm *comm)
 {
     return comm->stopped == CAIL_CAUSE_MISMATCH && comm->nodes > 1;
 }

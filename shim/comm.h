@@ -23,14 +23,14 @@ struct comm {
     /* Equal on all ranks whenever they start the same call. Routes depend on these alone. */
     bool agreed;
     bool provisional; /* a rank's variables may yet change: agree again */
-    bool missed;      /* a non-blocking call went native for want of a group or a lane */
+    bool missed;      /* a non-blocking call went native for want of a group or a shadow */
     bool report;
     int nodes; /* 0 until a group has been formed */
     struct size_range offloaded[CAIL_COLLECTIVE_COUNT];
     struct cail_group *group;
     enum cail_bypass absence; /* why there is no group */
     /* A private duplicate for the native part of non-blocking calls, one operation at a time. */
-    MPI_Comm lane;
+    MPI_Comm shadow;
     int interval;  /* calls that find no group between two agreements */
     int countdown; /* those left until the next */
     struct cail_tuning tuning;
@@ -64,15 +64,15 @@ void comm_release_all(void);
 /* Like MPI_Comm_dup, but runs none of the program's callbacks. The new one returns its errors. */
 int comm_duplicate(MPI_Comm handle, MPI_Comm *ret_duplicate);
 
-/* Whether this process has room for another lane, and whether lanes have been worth making. */
-bool comm_lane_available(void);
-bool comm_lanes_are_used(void);
+/* Whether this process has room for another shadow, and whether shadows have been worth making. */
+bool comm_shadow_available(void);
+bool comm_shadows_are_used(void);
 
 /* Collective. */
-void comm_open_lane(struct comm *comm);
+void comm_open_shadow(struct comm *comm);
 
-/* Whether the lane may hold a vote that nobody waits for. It is then neither used nor freed. */
-bool comm_lane_is_stuck(const struct comm *comm);
+/* Whether the shadow may hold a vote that nobody waits for. It is then neither used nor freed. */
+bool comm_shadow_is_stuck(const struct comm *comm);
 
 /* Call the error handler of @handle, and return @error. */
 int comm_raise(MPI_Comm handle, int error);

@@ -11,7 +11,7 @@
 
 enum phase {
     PHASE_OFFLOADED, /* @request is pending */
-    PHASE_CLOSING,   /* @native may be pending on the lane */
+    PHASE_CLOSING,   /* @native may be pending on the shadow */
     PHASE_STAGED,    /* never offloaded: @native is pending on host images of device buffers */
 };
 
@@ -38,7 +38,7 @@ struct operation {
  * rank. It also stops the recursion when an MPI call made under it runs the progress hook.
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* The oldest offloaded call of each communicator, so that its lane sees the calls in order. */
+/* The oldest offloaded call of each communicator, so that its shadow sees the calls in order. */
 static TAILQ_HEAD(, operation) active = TAILQ_HEAD_INITIALIZER(active);
 static atomic_uint incomplete;
 
@@ -148,7 +148,7 @@ static bool advance(struct operation *operation)
         r = test_native(operation);
         if (r < 0)
             return false;
-        closing_advance(&operation->closing, r, operation->comm->lane, &operation->native);
+        closing_advance(&operation->closing, r, operation->comm->shadow, &operation->native);
     }
     operation->error = operation->closing.error;
     return true;

@@ -69,8 +69,8 @@ static void stop_group(struct comm *comm, const struct call *call, int error)
 {
     char message[sizeof(cail_last_failure()->message)];
 
-    snprintf(message, sizeof(message), "rank %d cannot make a contiguous copy of %zu bytes: %s",
-             comm->rank, call->recv.bytes,
+    snprintf(message, sizeof(message), "cannot make a contiguous copy of %zu bytes: %s",
+             call->recv.bytes,
              error == MPI_ERR_NO_MEM   ? "out of memory; raise the job's memory limit"
              : error == MPI_ERR_BUFFER ? "CUDA failed to copy them"
                                        : "the datatype is not committed, or is over 2 GiB");

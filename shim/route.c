@@ -59,7 +59,7 @@ enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool b
     if (comm->agreed && !agreement_covers(comm, call))
         return call->recv.bytes < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
                                                                         : CAIL_BYPASS_TOO_LARGE;
-    if (comm->group && (blocking || comm->lane != MPI_COMM_NULL))
+    if (comm->group && (blocking || comm->shadow != MPI_COMM_NULL))
         return ROUTE_OFFLOAD;
 
     agreement_note_miss(comm, blocking);

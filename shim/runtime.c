@@ -92,13 +92,14 @@ int runtime_finalized(int result)
 int runtime_error(const char *message)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static int code;
+    static int class, code;
     char text[MPI_MAX_ERROR_STRING];
 
     log_error("%s", message);
     snprintf(text, sizeof(text), "CAIL: %s", message);
     pthread_mutex_lock(&lock);
-    if (code == MPI_SUCCESS && PMPI_Add_error_code(MPI_ERR_OTHER, &code) != MPI_SUCCESS)
+    if (code == MPI_SUCCESS && (PMPI_Add_error_class(&class) != MPI_SUCCESS ||
+                                PMPI_Add_error_code(class, &code) != MPI_SUCCESS))
         code = MPI_ERR_OTHER;
     if (code != MPI_ERR_OTHER)
         PMPI_Add_error_string(code, text);

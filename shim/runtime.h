@@ -29,7 +29,7 @@ void runtime_note_call(void);
 int runtime_initialized(int result);
 int runtime_finalized(int result);
 
-/* Print @message, and return an error code of class MPI_ERR_OTHER whose string it is. */
+/* Print @message, and return CAIL's error code, whose string it becomes. */
 int runtime_error(const char *message);
 
 #endif
