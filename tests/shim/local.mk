@@ -1,0 +1,48 @@
+shim_test_cppflags = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+shim_test_libs = tests/shim/libharness.la $(MPI_LIBS) -lm
+
+check_LTLIBRARIES += tests/shim/libharness.la
+tests_shim_libharness_la_SOURCES = \
+	tests/shim/harness.c tests/shim/harness.h \
+	tests/shim/shapes.c tests/shim/shapes.h
+tests_shim_libharness_la_CPPFLAGS = $(shim_test_cppflags)
+
+check_PROGRAMS += tests/shim/cases
+tests_shim_cases_SOURCES = \
+	tests/shim/cases.c tests/shim/cases.h \
+	tests/shim/faults.c \
+	tests/shim/habits.c \
+	tests/shim/layouts.c \
+	tests/shim/reductions.c \
+	tests/shim/requests.c \
+	tests/shim/routes.c
+tests_shim_cases_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_cases_LDADD = $(shim_test_libs)
+
+# These two export stand-ins for functions of cail.h.
+check_PROGRAMS += tests/shim/rescues
+tests_shim_rescues_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_rescues_LDADD = $(shim_test_libs)
+tests_shim_rescues_LDFLAGS = -export-dynamic
+
+check_PROGRAMS += tests/shim/staging
+tests_shim_staging_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_staging_LDADD = $(shim_test_libs)
+tests_shim_staging_LDFLAGS = -export-dynamic
+
+check_PROGRAMS += tests/shim/overhead
+tests_shim_overhead_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_overhead_LDADD = $(MPI_LIBS) -lm
+
+EXTRA_DIST += \
+	tests/shim/bindings.F90 \
+	tests/shim/cailrun.bats \
+	tests/shim/dropin.bats \
+	tests/shim/inputs \
+	tests/shim/interposing.bats \
+	tests/shim/jobs.bash \
+	tests/shim/other-mpis.bats \
+	tests/shim/programs.bats \
+	tests/shim/real-programs \
+	tests/shim/recovery.bats \
+	tests/shim/settings.bats

@@ -1,0 +1,168 @@
+! Each Fortran binding of the shim, in the form chosen by -DFORM: 77, 90 or 2008.
+! A rank offloads 12 allreduces, of which 2 are non-blocking, and 4 alltoalls.
+
+#if FORM == 2008
+#define HANDLE(kind) type(kind)
+#define IERROR
+#define ONLY_IERROR
+#else
+#define HANDLE(kind) integer
+#define IERROR , ierror
+#define ONLY_IERROR ierror
+#endif
+
+program bindings
+    use, intrinsic :: iso_c_binding
+#if FORM == 2008
+    use mpi_f08
+#elif FORM == 90
+    use mpi
+#endif
+    implicit none
+#if FORM == 77
+    include 'mpif.h'
+#endif
+    integer, parameter :: n = 2000
+    integer :: rank, ranks, triangle, ierror, i
+    integer :: ramp(n) = [(i, i = 1, n)]
+
+    call MPI_Init(ONLY_IERROR)
+    call MPI_Comm_rank(MPI_COMM_WORLD, rank, ierror)
+    call MPI_Comm_size(MPI_COMM_WORLD, ranks, ierror)
+    triangle = ranks * (ranks - 1) / 2
+    call reductions
+    call transposes
+    call constructors
+    call allocated_memory
+    call MPI_Finalize(ONLY_IERROR)
+
+contains
+
+    subroutine check(right, what)
+        logical, intent(in) :: right
+        character(*), intent(in) :: what
+        if (right) return
+        print *, 'rank', rank, 'has a wrong ', what
+        call MPI_Abort(MPI_COMM_WORLD, 1, ierror)
+    end subroutine
+
+    subroutine reductions
+        integer :: whole(n), total(n), pairs(2, n)
+        integer(8) :: long(n)
+        real :: single(n)
+        double precision :: double(n), located(2, n)
+        complex :: narrow(n)
+        complex(8) :: wide(n)
+        logical :: flags(n)
+
+        whole = ramp + rank
+        ierror = -1
+        call MPI_Allreduce(whole, total, n, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, ierror)
+        call check(ierror == MPI_SUCCESS .and. all(total == ramp * ranks + triangle), 'integer')
+        long = whole * 2_8**33
+        call MPI_Allreduce(MPI_IN_PLACE, long, n, MPI_INTEGER8, MPI_SUM, MPI_COMM_WORLD IERROR)
+        call check(all(long == total * 2_8**33), 'integer(8)')
+        single = real(whole)
+        call MPI_Allreduce(MPI_IN_PLACE, single, n, MPI_REAL, MPI_MAX, MPI_COMM_WORLD IERROR)
+        call check(all(single == ramp + ranks - 1), 'real')
+        double = whole
+        call MPI_Allreduce(MPI_IN_PLACE, double, n, MPI_DOUBLE_PRECISION, MPI_SUM, &
+                           MPI_COMM_WORLD IERROR)
+        call check(all(double == total), 'double precision')
+        narrow = cmplx(whole, -whole)
+        wide = narrow
+        call MPI_Allreduce(MPI_IN_PLACE, narrow, n, MPI_COMPLEX, MPI_SUM, MPI_COMM_WORLD IERROR)
+        call MPI_Allreduce(MPI_IN_PLACE, wide, n, MPI_DOUBLE_COMPLEX, MPI_SUM, &
+                           MPI_COMM_WORLD IERROR)
+        call check(all(narrow == cmplx(total, -total)) .and. all(wide == narrow), 'complex')
+        flags = mod(ramp, ranks + 1) == rank
+        call MPI_Allreduce(MPI_IN_PLACE, flags, n, MPI_LOGICAL, MPI_LOR, MPI_COMM_WORLD IERROR)
+        call check(all(flags .eqv. mod(ramp, ranks + 1) < ranks), 'logical')
+
+        pairs(1, :) = mod(whole, ranks)
+        pairs(2, :) = rank
+        located = pairs
+        call MPI_Allreduce(MPI_IN_PLACE, pairs, n, MPI_2INTEGER, MPI_MINLOC, MPI_COMM_WORLD IERROR)
+        call MPI_Allreduce(MPI_IN_PLACE, located, n, MPI_2DOUBLE_PRECISION, MPI_MINLOC, &
+                           MPI_COMM_WORLD IERROR)
+        call check(all(pairs(1, :) == 0) .and. all(pairs(2, :) == modulo(-ramp, ranks)) .and. &
+                   all(located == pairs), 'location')
+    end subroutine
+
+    subroutine transposes
+        integer, asynchronous, volatile :: sent(n, ranks), received(n, ranks)
+        integer :: right(n, ranks)
+        integer(MPI_ADDRESS_KIND) :: address(1)
+        HANDLE(MPI_Request) :: request
+        HANDLE(MPI_Datatype) :: absolute
+
+        do i = 1, ranks
+            sent(:, i) = ramp + n * (rank * ranks + i - 1)
+            right(:, i) = ramp + n * ((i - 1) * ranks + rank)
+        end do
+        call MPI_Alltoall(sent, n, MPI_INTEGER, received, n, MPI_INTEGER, MPI_COMM_WORLD IERROR)
+        call check(all(received == right), 'alltoall')
+        call MPI_Alltoall(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, received, n, MPI_INTEGER, &
+                          MPI_COMM_WORLD IERROR)
+        call check(all(received == sent), 'alltoall in place')
+        call MPI_Ialltoall(sent, n, MPI_INTEGER, received, n, MPI_INTEGER, MPI_COMM_WORLD, &
+                           request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+        call check(all(received == right), 'non-blocking alltoall')
+
+        received = 0
+        call MPI_Get_address(sent, address(1) IERROR)
+        call MPI_Type_create_hindexed(1, [n], address, MPI_INTEGER, absolute IERROR)
+        call MPI_Type_commit(absolute IERROR)
+        call MPI_Alltoall(MPI_BOTTOM, 1, absolute, received, n, MPI_INTEGER, MPI_COMM_WORLD IERROR)
+        call check(all(received == right), 'alltoall from MPI_BOTTOM')
+        call MPI_Type_free(absolute IERROR)
+    end subroutine
+
+    subroutine reduce_without_blocking(comm)
+        HANDLE(MPI_Comm), intent(in) :: comm
+        integer, asynchronous :: values(n)
+        HANDLE(MPI_Request) :: request
+
+        values = ramp + rank
+        call MPI_Iallreduce(MPI_IN_PLACE, values, n, MPI_INTEGER, MPI_SUM, comm, request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+        call check(all(values == ramp * ranks + triangle), 'non-blocking sum')
+    end subroutine
+
+    ! Each is made from the one before, and the order of the ranks is reversed on the way.
+    subroutine constructors
+        HANDLE(MPI_Comm) :: comms(8)
+        HANDLE(MPI_Group) :: group
+        integer :: last_rank, sizes(1), place(1)
+        logical :: periodic(1)
+
+        call MPI_Comm_dup(MPI_COMM_WORLD, comms(1) IERROR)
+        call MPI_Comm_dup_with_info(comms(1), MPI_INFO_NULL, comms(2) IERROR)
+        call MPI_Comm_split_type(comms(2), MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, comms(3) IERROR)
+        call MPI_Comm_split(comms(3), 0, -rank, comms(4) IERROR)
+        call MPI_Comm_group(comms(4), group IERROR)
+        call MPI_Comm_create(comms(4), group, comms(5) IERROR)
+        call MPI_Comm_create_group(comms(5), group, 3, comms(6) IERROR)
+        call MPI_Cart_create(comms(6), 2, [1, ranks], [.false., .true.], .false., comms(7) IERROR)
+        call MPI_Cart_sub(comms(7), [.false., .true.], comms(8) IERROR)
+        call MPI_Comm_rank(comms(8), last_rank IERROR)
+        call MPI_Cart_get(comms(8), 1, sizes, periodic, place IERROR)
+        call check(last_rank == ranks - 1 - rank .and. periodic(1), 'communicator')
+        call reduce_without_blocking(comms(1))
+        call reduce_without_blocking(comms(8))
+    end subroutine
+
+    subroutine allocated_memory
+        integer, pointer, contiguous :: values(:)
+        type(c_ptr) :: memory
+
+        call MPI_Alloc_mem(int(4 * n, MPI_ADDRESS_KIND), MPI_INFO_NULL, memory IERROR)
+        call c_f_pointer(memory, values, [n])
+        values = ramp + rank
+        call MPI_Allreduce(MPI_IN_PLACE, values, n, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD IERROR)
+        call check(all(values == ramp * ranks + triangle), 'sum in allocated memory')
+        call MPI_Free_mem(values IERROR)
+    end subroutine
+
+end program

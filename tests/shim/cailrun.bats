@@ -1,0 +1,88 @@
+load ../helpers
+load jobs
+
+setup() {
+    common_setup
+    unset CAIL_SOCKET
+    private=$TEST_DIR/cail-$EUID
+    [[ ! -e /run/cail/cail.sock ]] || skip "cailrun would use the system daemon"
+    export LD_PRELOAD=${SANITIZER_RUNTIME-}
+}
+
+daemon_pid() { CAIL_SOCKET=$private/cail.sock cailctl status --json | jq .pid; }
+is_gone() { ! grep -qs caild "/proc/$1/cmdline"; }
+
+@test "racing ranks of a moved tree start one detached daemon, which leaves when idle" {
+    cp -a "$PREFIX" "moved tree"
+    # The substitution would not end if the daemon held the job's output.
+    output=$(LD_LIBRARY_PATH='' mpi_native 4 taskset -c "$(first_processor)" \
+        "moved tree/bin/cailrun" "$CASES" three_allreduces 2>&1)
+    refute_contains "$output" cail
+    CAIL_SOCKET=$private/cail.sock assert_total .allreduce.calls 8
+    assert_equal "$(stat -c %a "$private")" 700
+
+    local pid
+    pid=$(daemon_pid)
+    assert_equal "$(readlink "/proc/$pid/exe")" "$TEST_DIR/moved tree/sbin/caild"
+    assert_equal "$(grep Cpus_allowed: "/proc/$pid/status")" "$(grep Cpus_allowed: /proc/$$/status)"
+    [[ $(ps -o sid= -p "$pid") != "$(ps -o sid= -p $$)" ]]
+    wait_until 30 is_gone "$pid"
+}
+
+first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$/status; }
+
+@test "the shim of a moved tree finds its client library" {
+    cp -a "$PREFIX" moved
+    assert_contains "$(LD_LIBRARY_PATH='' ldd moved/lib/libcail.so)" "moved/lib/libcail-client.so"
+}
+
+@test "a daemon that answers is used, and --report sums up the job" {
+    export CAIL_SOCKET=$TEST_DIR/daemon.sock
+    start_daemon
+    CAIL_WARN=0 mpi_native 2 cailrun --report "$CASES" three_allreduces three_alltoalls \
+        unsupported inside_finalize 2>errors
+    [[ ! -e $private ]]
+    assert_total .allreduce.calls 4
+    assert_lines errors '[cail] report: calls and bytes are summed over 2 ranks' 1
+    assert_lines errors '[cail] allreduce: 4 calls offloaded, 589824 bytes, ' 1
+    assert_lines errors '[cail] allreduce: 4 calls native, too_small' 1
+    assert_lines errors '[cail] allreduce: 6 calls native, unsupported_type' 1
+    assert_lines errors '[cail] alltoall: 6 calls offloaded, 18000 bytes, ' 1
+    assert_lines errors '[cail] alltoall: 2 calls native, too_large' 1
+    assert_lines errors ' 0.000000 s' 0
+}
+
+@test "the daemon is started at CAIL_SOCKET if that is set" {
+    export CAIL_SOCKET=$TEST_DIR/chosen.sock
+    mpi_native 2 cailrun "$CASES" three_allreduces
+    assert_total .allreduce.calls 4
+}
+
+@test "a folder that is not private gets no daemon, and the program still runs" {
+    mkdir -m 755 "$private"
+    run -0 cailrun echo ran
+    assert_contains "$output" "$private is not a folder of yours with mode 0700"
+    assert_contains "$output" ran
+    rmdir "$private"
+
+    mkdir -m 700 elsewhere
+    ln -s elsewhere "$private"
+    run -0 cailrun true
+    assert_contains "$output" "is not a folder of yours"
+    assert_equal "$(ls elsewhere)" ""
+}
+
+@test "arguments, exit status and an earlier LD_PRELOAD are kept" {
+    skip_if_sanitized
+    # shellcheck disable=SC2016 # The inner shell expands them.
+    LD_PRELOAD=libm.so.6 run -3 cailrun sh -c 'echo "$LD_PRELOAD $1"; exit 3' sh '--report *'
+    assert_equal "$output" "libm.so.6:$PREFIX/lib/libcail.so --report *"
+
+    run -2 cailrun
+    assert_contains "$output" "name the program"
+    run -2 cailrun --reprot true
+    run -127 cailrun ./missing
+    assert_contains "$output" "cannot run ./missing"
+    run -0 cailrun --help
+    assert_contains "$output" --report
+}

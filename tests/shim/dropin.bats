@@ -1,0 +1,129 @@
+# MPI's rules, on one node and on two.
+load ../helpers
+load jobs
+
+export CAIL_MIN_MSG_SIZE=0
+
+@test "types, operations, layouts and native routes on one node" {
+    start_daemon
+    assert_expected mpi_run 5 "$CASES" "${REDUCTIONS[@]}" "${LAYOUTS[@]}" "${ROUTES[@]}"
+}
+
+@test "types, operations, layouts and native routes on two nodes" {
+    start_cluster 2
+    assert_expected cluster_run 5 cyclic "$CASES" "${REDUCTIONS[@]}" "${LAYOUTS[@]}" "${ROUTES[@]}"
+    assert_total '.network.messages_sent > 0 | if . then 1 else 0 end' 2
+}
+
+@test "all ranks get the same bits under every algorithm" {
+    start_daemon
+    for algorithm in recursive_doubling ring rabenseifner; do
+        CAIL_ALGO=$algorithm mpi_run 5 "$CASES" same_bits
+        assert_total ".allreduce.algorithms.$algorithm.calls" 15
+    done
+}
+
+@test "non-blocking calls and the habits of programs on one node" {
+    start_daemon
+    assert_expected mpi_run 3 "$CASES" "${REQUESTS[@]}" "${HABITS[@]}"
+}
+
+@test "non-blocking calls and the habits of programs on two nodes" {
+    start_cluster 2
+    assert_expected cluster_run 3 cyclic "$CASES" "${REQUESTS[@]}" "${HABITS[@]}"
+}
+
+@test "threads and thousands of communicators on one node" {
+    start_daemon
+    TEST_THREADS=1 assert_expected mpi_run 2 "$CASES" threads many_communicators
+}
+
+@test "threads and thousands of communicators on two nodes" {
+    start_cluster 2
+    TEST_THREADS=1 assert_expected cluster_run 2 cyclic "$CASES" threads many_communicators
+}
+
+@test "a program that makes no blocking call is offloaded at default settings" {
+    start_daemon
+    CAIL_MIN_MSG_SIZE='' mpi_run 3 "$CASES" one_request
+    assert_total .allreduce.nonblocking_calls 3
+}
+
+@test "the shim starts in the first collective if MPI_Init has bypassed it" {
+    start_daemon
+    TEST_BYPASS_INIT=1 assert_expected mpi_run 3 "$CASES" inside_finalize first_call_on_some_ranks
+}
+
+check_mismatches() {
+    "$@" "$CASES" mismatches 2>errors
+    grep -E '^\[cail ERROR\] .*rank [01].*' errors | grep -F 'rank 2' >named
+    grep 100 named | grep -q 200
+    grep int32 named | grep -q float
+    grep sum named | grep -q max
+
+    run "$@" "$CASES" fatal_mismatch
+    ((status != 0 && status != 124))
+    assert_contains "$output" '[cail ERROR]'
+    refute_contains "$output" 'failed: '
+}
+
+@test "ranks that disagree get an error that names them, on one node" {
+    start_daemon
+    check_mismatches mpi_run 3
+}
+
+@test "ranks that disagree get an error that names them, on two nodes" {
+    start_cluster 2
+    check_mismatches cluster_run 3 block
+}
+
+@test "native routes stage device buffers" {
+    start_daemon
+    CAIL_MIN_MSG_SIZE='' CAIL_ALLTOALL_MIN=1000000 CAIL_ALLTOALL_NETWORK_MIN=1000000 \
+        assert_expected mpi_run 3 "$BUILD/tests/shim/staging" native_routes
+}
+
+@test "device buffers with derived types are packed through the host" {
+    start_daemon
+    assert_expected mpi_run 3 "$BUILD/tests/shim/staging" packed_routes
+}
+
+@test "Fortran's three forms on one node and on two" {
+    local form wrapper forms=0
+    wrapper=$(make -s -C "$BUILD" print-MPIFC)
+    [[ $wrapper ]] || skip "configure found no MPI Fortran compiler"
+    start_cluster 2
+    for form in 77 90 2008; do
+        build_fortran "$wrapper" "$form"
+        on_node 0 mpi_run 3 "./bindings$form"
+        cluster_run 3 cyclic "./bindings$form"
+        forms=$((forms + 1))
+        assert_total .allreduce.calls $((forms * 6 * 12))
+        assert_total .allreduce.nonblocking_calls $((forms * 6 * 2))
+        assert_total '.allreduce.paths | .assisted_shared + .daemon_shared' $((forms * 6))
+        assert_total .alltoall.calls $((forms * 6 * 4))
+    done
+}
+
+need_memory_for_4_gib() {
+    local available limit=/sys/fs/cgroup/memory.max
+    available=$(awk '/^MemAvailable/ { print int($2 / 2 ^ 20) }' /proc/meminfo)
+    if grep -qsx '[0-9]*' "$limit" && (($(<"$limit") >> 30 < available)); then
+        available=$(($(<"$limit") >> 30))
+    fi
+    ((available >= 10)) || skip "needs 10 GiB of free memory"
+    skip_if_sanitized "too slow under a sanitizer"
+}
+
+@test "messages over 4 GiB on one node" {
+    need_memory_for_4_gib
+    start_daemon
+    assert_expected mpi_run 2 "$CASES" over_4_gib
+}
+
+@test "messages over 4 GiB on two nodes" {
+    [[ ${LONG_TESTS-} ]] || skip "slow; set LONG_TESTS=1"
+    need_memory_for_4_gib
+    start_cluster 2
+    assert_expected cluster_run 2 cyclic "$CASES" over_4_gib
+}

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# What the shim's bats files share.
+# shellcheck disable=SC2034 # The variables are for those files.
+
+CASES=$BUILD/tests/shim/cases
+
+REDUCTIONS=(complex_numbers logical_and_bitwise locations integer_edges same_bits unaligned
+    same_buffer_twice)
+LAYOUTS=(derived_types odd_blocks_in_place absolute_addresses padded_pairs)
+ROUTES=(unsupported intercommunicator invalid_arguments empty one_rank)
+HABITS=(pending_send wildcard_receive attribute_callbacks children interrupted_while_one_is_late
+    inside_finalize allocated_memory reused_handles)
+REQUESTS=(every_way_to_complete hundreds_in_flight progress_in_other_calls blocking_call_between
+    communicator_freed_early every_constructor agreement_comes_late derived_types_freed_early)
+
+# All daemons of the test: the cluster if there is one.
+all_stats() {
+    if [[ -d $CLUSTER ]]; then
+        local socket
+        for socket in "$CLUSTER"/node*.sock; do CAIL_SOCKET=$socket cailctl stats --json; done
+    else
+        cailctl stats --json
+    fi
+}
+
+total() { all_stats | jq -s "map($1) | add"; }
+assert_total() { assert_equal "$(total "$1")" "$2" "$1"; }
+
+# assert_expected COMMAND...: the job succeeds, and the daemons count what its ranks expect.
+assert_expected() {
+    local counter amount
+    "$@" >expected || fail "the job ended with status $?"
+    grep -q '^expect ' expected || fail "the job printed no expectations"
+    while read -r counter amount; do
+        assert_total "$counter" "$amount"
+    done < <(awk '$1 == "expect" { sums[$2] += $3 } END { for (c in sums) print c, sums[c] }' expected)
+}
+
+# assert_lines FILE TEXT COUNT
+assert_lines() {
+    [[ $(grep -cF -- "$2" "$1") == "$3" ]] || fail "not $3 lines with '$2' in:"$'\n'"$(<"$1")"
+}
+
+# build_fortran WRAPPER FORM, into ./bindingsFORM
+build_fortran() {
+    "$1" -w -fallow-argument-mismatch -ffree-line-length-none -DFORM="$2" -o "bindings$2" \
+        "$SOURCE/tests/shim/bindings.F90"
+}

@@ -1,0 +1,122 @@
+# MPICH, Open MPI 5, and a shim in a program of the other family.
+load ../helpers
+load jobs
+
+export CAIL_MIN_MSG_SIZE=0
+MPICH=$BATS_FILE_TMPDIR/mpich
+MPICH_SHIM=$MPICH/shim/.libs/libcail.so
+
+# A copy of the sources, because a tree that was configured in place cannot be built elsewhere.
+# This build also leaves out two algorithms.
+setup_file() {
+    [[ ! ${SANITIZER_RUNTIME-} ]] && command -v mpicc.mpich >/dev/null || return 0
+    make -s -C "$BUILD" distdir distdir="$MPICH" >/dev/null
+    cd "$MPICH" || return
+    ./configure -q --with-mpi=mpicc.mpich --enable-host-path --disable-ring --disable-rabenseifner \
+        --disable-dependency-tracking CFLAGS=-Werror
+    make -s -j2 shim/libcail.la tests/shim/cases tests/shim/staging >/dev/null
+}
+
+need_mpich() {
+    skip_if_sanitized
+    [[ -d $MPICH ]] || skip "MPICH is not installed"
+}
+
+# mpich_run RANKS PROGRAM...
+mpich_run() {
+    LD_LIBRARY_PATH=$MPICH/libcail-client/.libs timeout -k 5 100 \
+        mpirun.mpich -np "$1" "${launcher[@]}" env "LD_PRELOAD=${preload:-$MPICH_SHIM}" "${@:2}" \
+        </dev/null 3>&-
+}
+
+@test "MPICH on one node" {
+    need_mpich
+    start_daemon
+    TEST_THREADS=1 assert_expected mpich_run 2 "$MPICH/tests/shim/cases" "${REDUCTIONS[@]}" \
+        "${LAYOUTS[@]}" "${ROUTES[@]}" threads pending_send children inside_finalize
+}
+
+@test "MPICH with non-blocking calls, mismatches and device buffers" {
+    need_mpich
+    start_daemon
+    assert_expected mpich_run 2 "$MPICH/tests/shim/cases" "${REQUESTS[@]}" many_communicators
+    mpich_run 2 "$MPICH/tests/shim/cases" mismatches
+    CAIL_MIN_MSG_SIZE='' CAIL_ALLTOALL_MIN=1000000 CAIL_ALLTOALL_NETWORK_MIN=1000000 \
+        mpich_run 2 "$MPICH/tests/shim/staging" native_routes
+}
+
+@test "MPICH on two nodes, where non-blocking calls and left-out algorithms go native" {
+    need_mpich
+    start_cluster 2
+    launcher=("$SOURCE/tools/cail-cluster" exec "$CLUSTER" block)
+    mpich_run 2 "$MPICH/tests/shim/cases" three_allreduces three_alltoalls one_request 2>errors
+    assert_total .allreduce.calls 4
+    assert_total .alltoall.calls 6
+    assert_total .allreduce.native.no_agreement 2
+    assert_total .allreduce.native.not_built 2
+    assert_equal "$(<errors)" '[cail WARN] rabenseifner selected (msg_size >= msg_small_threshold) but disabled at compile time, falling back to PMPI'
+}
+
+@test "forcing a left-out algorithm aborts" {
+    need_mpich
+    CAIL_ALGO=ring run mpich_run 1 "$MPICH/tests/shim/cases" three_allreduces
+    ((status != 0))
+    assert_contains "$output" '[cail ERROR] CAIL_ALGO=ring forced but disabled at compile time, aborting'
+}
+
+@test "MPICH with Fortran" {
+    need_mpich
+    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    start_daemon
+    for form in 77 2008; do
+        build_fortran mpifort.mpich "$form"
+        mpich_run 2 "./bindings$form"
+    done
+    assert_total .allreduce.calls 48
+    assert_total .alltoall.calls 16
+}
+
+@test "a C program of the other family is told so, and runs natively" {
+    need_mpich
+    start_daemon
+    preload=$SHIM mpich_run 2 "$MPICH/tests/shim/cases" several_communicators one_request 2>errors
+    assert_lines errors 'built for Open MPI, but the program uses MPICH' 2
+    SHIM=$MPICH_SHIM mpi_run 2 "$CASES" several_communicators one_request allocated_memory 2>errors
+    assert_lines errors 'built for MPICH, but the program uses Open MPI' 2
+    assert_total .clients.accepted 0
+}
+
+@test "a Fortran program of the other family is told so, and exits" {
+    need_mpich
+    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    build_fortran mpifort.mpich 77
+    preload=$SHIM run -1 mpich_run 1 ./bindings77
+    assert_contains "$output" 'built for Open MPI, but the program uses MPICH'
+    build_fortran mpifort 77
+    SHIM=$MPICH_SHIM run -1 mpi_run 1 ./bindings77
+    assert_contains "$output" 'built for MPICH, but the program uses Open MPI'
+}
+
+@test "Open MPI 5 on one node and on two" {
+    [[ ${OMPI5_BUNDLE-} ]] || skip "set OMPI5_BUNDLE to an archive from tools/make-peer-bundle"
+    tar xf "$OMPI5_BUNDLE"
+    # shellcheck source=/dev/null
+    source ompi5/env.sh
+    export OMPI_MCA_btl=self,sm OMPI_MCA_accelerator=null
+    export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    export PRTE_MCA_hwloc_default_binding_policy=none
+    assert_contains "$(mpirun --version)" ' 5.'
+    local cases=("${REDUCTIONS[@]}" "${LAYOUTS[@]}" "${ROUTES[@]}" threads "${REQUESTS[@]}" "${HABITS[@]}")
+
+    start_daemon
+    TEST_THREADS=1 assert_expected mpi_run 3 "$CASES" "${cases[@]}"
+    start_cluster 2
+    TEST_THREADS=1 assert_expected cluster_run 3 cyclic "$CASES" "${cases[@]}"
+    if [[ $(make -s -C "$BUILD" print-MPIFC) ]]; then
+        local before
+        before=$(total .alltoall.calls)
+        LD_LIBRARY_PATH='' build_fortran mpifort 2008
+        cluster_run 3 cyclic ./bindings2008
+        assert_total .alltoall.calls $((before + 12))
+    fi
+}

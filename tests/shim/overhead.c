@@ -1,0 +1,62 @@
+/*
+ * What the shim adds to a call that it passes through, and to making a communicator.
+ * Run it on one rank, where MPI's own time varies least: mpirun -np 1 cailrun ./overhead
+ */
+#include <math.h>
+#include <mpi.h>
+#include <stdio.h>
+
+enum {
+    BATCHES = 200
+};
+
+static void allreduce(int through_shim)
+{
+    double in = 1, out;
+    (through_shim ? MPI_Allreduce : PMPI_Allreduce)(&in, &out, 1, MPI_DOUBLE, MPI_SUM,
+                                                    MPI_COMM_WORLD);
+}
+
+static void alltoall(int through_shim)
+{
+    static double in[1024], out[1024];
+    (through_shim ? MPI_Alltoall : PMPI_Alltoall)(in, 1, MPI_DOUBLE, out, 1, MPI_DOUBLE,
+                                                  MPI_COMM_WORLD);
+}
+
+static void duplicate(int through_shim)
+{
+    MPI_Comm comm;
+    (through_shim ? MPI_Comm_dup : PMPI_Comm_dup)(MPI_COMM_WORLD, &comm);
+    MPI_Comm_free(&comm);
+}
+
+static void compare(const char *name, void (*call)(int), int calls)
+{
+    double best[2] = { INFINITY, INFINITY };
+    int rank;
+
+    for (int batch = 0; batch < 2 * BATCHES; batch++) {
+        double start = MPI_Wtime();
+        for (int i = 0; i < calls; i++)
+            call(batch % 2);
+        best[batch % 2] = fmin(best[batch % 2], (MPI_Wtime() - start) * 1e9 / calls);
+    }
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (rank == 0)
+        printf("%-14s %10.1f %10.1f %10.1f\n", name, best[0], best[1], best[1] - best[0]);
+}
+
+int main(int argc, char **argv)
+{
+    int rank;
+
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (rank == 0)
+        printf("%-14s %10s %10s %10s\n", "ns, best batch", "native", "shim", "added");
+    compare("MPI_Allreduce", allreduce, 2000);
+    compare("MPI_Alltoall", alltoall, 2000);
+    compare("MPI_Comm_dup", duplicate, 10);
+    return MPI_Finalize();
+}

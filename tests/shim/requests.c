@@ -1,0 +1,217 @@
+/* Non-blocking collectives. */
+#include "tests/shim/cases.h"
+
+static void start(struct exchange *exchange, MPI_Comm comm, int count, int round,
+                  MPI_Request *ret_request)
+{
+    *exchange = (struct exchange){ comm, round % 2, round / 2 % 2, .count = count, round };
+    CHECK(exchange_start(exchange, ret_request) == MPI_SUCCESS);
+}
+
+static void finish_offloaded(struct exchange *exchange)
+{
+    exchange_check(exchange);
+    expect(exchange->alltoall ? ALLTOALLS : ALLREDUCES, 1);
+    expect(exchange->alltoall ? ".alltoall.nonblocking_calls" : ".allreduce.nonblocking_calls", 1);
+}
+
+static void run_offloaded(MPI_Comm comm, int round)
+{
+    struct exchange exchange;
+    MPI_Request request;
+
+    start(&exchange, comm, 1000, round, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    finish_offloaded(&exchange);
+}
+
+enum {
+    MIXED = 4,
+    WAYS = 8
+};
+
+static void try_to_complete(int way, MPI_Request requests[MIXED], int next)
+{
+    MPI_Status statuses[MIXED];
+    int flag, index, indices[MIXED];
+
+    switch (way) {
+    case 0:
+        MPI_Wait(&requests[next], statuses);
+        break;
+    case 1:
+        MPI_Waitall(MIXED, requests, statuses);
+        break;
+    case 2:
+        MPI_Waitany(MIXED, requests, &index, statuses);
+        break;
+    case 3:
+        MPI_Waitsome(MIXED, requests, &index, indices, statuses);
+        break;
+    case 4:
+        MPI_Test(&requests[next], &flag, statuses);
+        break;
+    case 5:
+        MPI_Testall(MIXED, requests, &flag, statuses);
+        break;
+    case 6:
+        MPI_Testany(MIXED, requests, &index, &flag, statuses);
+        break;
+    default:
+        MPI_Testsome(MIXED, requests, &index, indices, statuses);
+    }
+}
+
+static void every_way_to_complete(void)
+{
+    for (int way = 0; way < WAYS; way++) {
+        struct exchange first, second;
+        MPI_Request requests[MIXED];
+        int neighbour = -1;
+
+        MPI_Irecv(&neighbour, 1, MPI_INT, (rank + 1) % size, way, MPI_COMM_WORLD, &requests[0]);
+        start(&first, MPI_COMM_WORLD, 50000, 2 * way, &requests[3]);
+        start(&second, MPI_COMM_WORLD, 5000, 2 * way + 1, &requests[1]);
+        MPI_Isend(&rank, 1, MPI_INT, (rank + size - 1) % size, way, MPI_COMM_WORLD, &requests[2]);
+        for (int next = 0; next < MIXED; next++)
+            while (requests[next] != MPI_REQUEST_NULL)
+                try_to_complete(way, requests, next);
+        CHECK(neighbour == (rank + 1) % size);
+        finish_offloaded(&first);
+        finish_offloaded(&second);
+    }
+}
+
+/* Each rank starts the communicators in another order, and only after the rank before it. */
+static void hundreds_in_flight(void)
+{
+    enum {
+        COMMS = 3,
+        EACH = 200
+    };
+    static struct exchange exchanges[COMMS * EACH];
+    static MPI_Request requests[COMMS * EACH];
+    MPI_Comm comms[COMMS];
+
+    for (int i = 0; i < COMMS; i++)
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    if (rank > 0)
+        MPI_Recv(NULL, 0, MPI_INT, rank - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COMMS * EACH; i++) {
+        int which = (i / EACH + rank) % COMMS, round = i % EACH + which;
+        start(&exchanges[i], comms[which], round % 50 ? 1 + round : 100000, round, &requests[i]);
+    }
+    if (rank < size - 1)
+        MPI_Send(NULL, 0, MPI_INT, rank + 1, 0, MPI_COMM_WORLD);
+
+    for (int i = COMMS * EACH - 1; i >= 0; i--) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        finish_offloaded(&exchanges[i]);
+    }
+    for (int i = 0; i < COMMS; i++)
+        MPI_Comm_free(&comms[i]);
+}
+
+/* Rank 0 sits in MPI_Recv until rank 1 has completed a call that is too long to stage at once. */
+static void progress_in_other_calls(void)
+{
+    struct exchange exchange;
+    MPI_Request request;
+
+    start(&exchange, MPI_COMM_WORLD, 4 << 20, 0, &request);
+    if (rank == 0)
+        MPI_Recv(NULL, 0, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (rank == 1)
+        MPI_Send(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    finish_offloaded(&exchange);
+}
+
+static void blocking_call_between(void)
+{
+    struct exchange exchange;
+    MPI_Request request;
+
+    start(&exchange, MPI_COMM_WORLD, 300000, 0, &request);
+    checked_allreduce(MPI_COMM_WORLD, 10, 1);
+    expect(ALLREDUCES, 1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    finish_offloaded(&exchange);
+}
+
+static void communicator_freed_early(void)
+{
+    struct exchange exchange;
+    MPI_Request request;
+    MPI_Comm comm;
+
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    start(&exchange, comm, 300000, 0, &request);
+    MPI_Comm_free(&comm);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    finish_offloaded(&exchange);
+}
+
+static void every_constructor(void)
+{
+    MPI_Comm world = MPI_COMM_WORLD, comms[8];
+    MPI_Group group;
+
+    MPI_Comm_group(world, &group);
+    MPI_Comm_dup(world, &comms[0]);
+    MPI_Comm_dup_with_info(world, MPI_INFO_NULL, &comms[1]);
+    MPI_Comm_split(world, rank % 2, 0, &comms[2]);
+    MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comms[3]);
+    MPI_Comm_create(world, group, &comms[4]);
+    MPI_Comm_create_group(world, group, 0, &comms[5]);
+    MPI_Cart_create(world, 2, (int[]){ size, 1 }, (int[]){ 0, 0 }, 0, &comms[6]);
+    MPI_Cart_sub(comms[6], (int[]){ 1, 0 }, &comms[7]);
+    MPI_Group_free(&group);
+    for (size_t i = 0; i < COUNT_OF(comms); i++) {
+        run_offloaded(comms[i], (int)i);
+        MPI_Comm_free(&comms[i]);
+    }
+}
+
+/* MPI_Comm_idup cannot wait for an agreement, but the first blocking call makes up for it. */
+static void agreement_comes_late(void)
+{
+    struct exchange exchange;
+    MPI_Request request;
+    MPI_Comm comm;
+
+    MPI_Comm_idup(MPI_COMM_WORLD, &comm, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    start(&exchange, comm, 1000, 0, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    exchange_check(&exchange);
+    expect(".allreduce.native.no_agreement", 1);
+
+    checked_allreduce(comm, 1, 0);
+    expect(ALLREDUCES, 1);
+    run_offloaded(comm, 0);
+    MPI_Comm_free(&comm);
+}
+
+/* Leaves the counters to its test. */
+static void one_request(void)
+{
+    struct exchange exchange;
+    MPI_Request request;
+
+    start(&exchange, MPI_COMM_WORLD, 100000, 0, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    exchange_check(&exchange);
+}
+
+const struct test_case request_cases[] = {
+    { "every_way_to_complete", every_way_to_complete },
+    { "hundreds_in_flight", hundreds_in_flight },
+    { "progress_in_other_calls", progress_in_other_calls },
+    { "blocking_call_between", blocking_call_between },
+    { "communicator_freed_early", communicator_freed_early },
+    { "every_constructor", every_constructor },
+    { "agreement_comes_late", agreement_comes_late },
+    { "one_request", one_request },
+    { 0 },
+};

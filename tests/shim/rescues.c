@@ -1,0 +1,192 @@
+/*
+ * Failures at chosen points of a call. This program defines some functions of cail.h, which the
+ * shim then calls in place of the library's: they run the real call and undo part of it.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cail.h"
+#include "tests/shim/shapes.h"
+
+#define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+enum {
+    COUNT = 5000,
+    WHOLE = COUNT * sizeof(int)
+};
+
+/* What becomes of this rank's next call. */
+static struct {
+    bool armed;
+    size_t finished; /* WHOLE is success */
+    bool input_lost, buffer_unsafe;
+
+    char *recv, *before;
+    size_t blocks;
+} fault;
+
+static struct cail_failure failure;
+
+const struct cail_failure *cail_last_failure(void)
+{
+    return failure.cause ? &failure : REAL(cail_last_failure)();
+}
+
+static void remember(void *recv, size_t blocks)
+{
+    fault.recv = recv;
+    fault.blocks = blocks;
+    if (fault.armed)
+        fault.before = memcpy(allocate(blocks * WHOLE), recv, blocks * WHOLE);
+}
+
+static int spoil(int result)
+{
+    if (!fault.armed || result == -EINPROGRESS)
+        return result;
+
+    CHECK(result == 0);
+    for (size_t at = fault.finished; at < fault.blocks * WHOLE; at += WHOLE) {
+        memcpy(fault.recv + at, fault.before + at, WHOLE - fault.finished);
+        if (fault.input_lost)
+            memset(fault.recv + at, 0, WHOLE - fault.finished);
+    }
+    free(fault.before);
+    fault.armed = false;
+    failure = (struct cail_failure){ "the test cut the call short", CAIL_CAUSE_LINK_LOST,
+                                     fault.finished, fault.input_lost, fault.buffer_unsafe };
+    return fault.finished == WHOLE ? 0 : -ECANCELED;
+}
+
+int cail_allreduce(struct cail_group *group, const void *send, void *recv, size_t count,
+                   enum cail_type type, enum cail_op op)
+{
+    remember(recv, 1);
+    return spoil(REAL(cail_allreduce)(group, send, recv, count, type, op));
+}
+
+int cail_alltoall(struct cail_group *group, const void *send, void *recv, size_t block_bytes)
+{
+    remember(recv, (size_t)size);
+    return spoil(REAL(cail_alltoall)(group, send, recv, block_bytes));
+}
+
+int cail_iallreduce(struct cail_group *group, const void *send, void *recv, size_t count,
+                    enum cail_type type, enum cail_op op, struct cail_request **ret_request)
+{
+    remember(recv, 1);
+    return REAL(cail_iallreduce)(group, send, recv, count, type, op, ret_request);
+}
+
+int cail_ialltoall(struct cail_group *group, const void *send, void *recv, size_t block_bytes,
+                   struct cail_request **ret_request)
+{
+    remember(recv, (size_t)size);
+    return REAL(cail_ialltoall)(group, send, recv, block_bytes, ret_request);
+}
+
+int cail_test(struct cail_request *request)
+{
+    return spoil(REAL(cail_test)(request));
+}
+
+static MPI_Comm arm(size_t finished, bool input_lost)
+{
+    MPI_Comm comm;
+
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    fault.armed = true;
+    fault.finished = finished;
+    fault.input_lost = input_lost;
+    return comm;
+}
+
+static void cut_short(struct exchange exchange, size_t finished, bool input_lost, bool rescued)
+{
+    for (int blocking = 0; blocking < 2; blocking++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+
+        exchange.comm = arm(finished, input_lost);
+        exchange.count = COUNT;
+        int r = exchange_start(&exchange, blocking ? NULL : &request);
+        if (!blocking)
+            r = MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(!fault.armed && (r == MPI_SUCCESS) == rescued);
+        (rescued ? exchange_check : exchange_discard)(&exchange);
+        expect(exchange.alltoall ? ALLTOALLS : ALLREDUCES, 1);
+        expect(exchange.alltoall ? ".alltoall.native.rescued" : ".allreduce.native.rescued",
+               rescued);
+        MPI_Comm_free(&exchange.comm);
+    }
+}
+
+static const struct exchange allreduce, alltoall = { .alltoall = true };
+static const struct exchange allreduce_in_place = { .in_place = true };
+static const struct exchange alltoall_in_place = { .alltoall = true, .in_place = true };
+
+/* Some ranks work on their own buffers, and others on packed copies. */
+static void cut_short_with_shapes(size_t finished)
+{
+    struct shape shape = shape_new(rank, COUNT);
+    int *buffer = allocate(shape.bytes);
+    MPI_Comm comm = arm(finished, false);
+
+    shape_fill(&shape, buffer, 0);
+    CHECK(MPI_Alltoall(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, buffer, shape.count, shape.type, comm) ==
+          MPI_SUCCESS);
+    shape_check(&shape, buffer, 0);
+    expect(ALLTOALLS, 1);
+    expect(".alltoall.native.rescued", 1);
+    MPI_Comm_free(&comm);
+    shape_free(&shape);
+    free(buffer);
+}
+
+static void on_one_node(void)
+{
+    for (size_t finished = 0; finished < WHOLE; finished += 4 * 3001) {
+        cut_short(allreduce, finished, false, true);
+        cut_short(alltoall, finished, false, true);
+        cut_short(allreduce_in_place, finished, false, true);
+        cut_short(alltoall_in_place, finished, false, true);
+        cut_short_with_shapes(finished);
+    }
+    cut_short(allreduce_in_place, 400, rank == 1, false);
+    cut_short(alltoall_in_place, 400, rank == 1, false);
+}
+
+/* The odd ranks are on one node, which gets further than the other or even completes. */
+static void on_two_nodes(void)
+{
+    const size_t further[] = { 8000, WHOLE };
+
+    for (size_t i = 0; i < COUNT_OF(further); i++) {
+        size_t finished = rank % 2 ? further[i] : 400;
+        cut_short(allreduce, finished, false, true);
+        cut_short(alltoall, finished, false, true);
+        cut_short(allreduce_in_place, finished, false, true);
+        cut_short(alltoall_in_place, finished, rank == 0, true);
+        cut_short(allreduce_in_place, finished, rank == 0, further[i] == WHOLE);
+        cut_short_with_shapes(finished);
+    }
+}
+
+static void unsafe_buffer(void)
+{
+    fault.buffer_unsafe = rank == 1;
+    cut_short(allreduce, 0, false, true);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        { "on_one_node", on_one_node },
+        { "on_two_nodes", on_two_nodes },
+        { "unsafe_buffer", unsafe_buffer },
+        { 0 },
+    };
+    return harness_main(argc, argv, (const struct test_case *const[]){ cases, NULL });
+}

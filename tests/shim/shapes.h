@@ -1,0 +1,30 @@
+/* Datatypes for a block of ints that lay it out in different ways. */
+#ifndef TESTS_SHIM_SHAPES_H
+#define TESTS_SHIM_SHAPES_H
+
+#include "tests/shim/harness.h"
+
+enum shape_kind {
+    SHAPE_PLAIN,
+    SHAPE_CONTIGUOUS,
+    SHAPE_STRIDED,
+    SHAPE_PERMUTED, /* its size equals its extent */
+    SHAPE_KINDS
+};
+
+struct shape {
+    enum shape_kind kind;
+    int ints; /* in a block; even */
+    MPI_Datatype type;
+    int count;
+    size_t bytes; /* of a buffer with a block for each rank */
+};
+
+struct shape shape_new(int kind, int ints);
+void shape_free(struct shape *shape);
+
+/* Fill @buffer with this rank's input to an alltoall, and check its output and its gaps. */
+void shape_fill(const struct shape *shape, int *buffer, int round);
+void shape_check(const struct shape *shape, const int *buffer, int round);
+
+#endif
