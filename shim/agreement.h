@@ -24,6 +24,13 @@ void agreement_note_miss(struct comm *comm, bool blocking);
 /* Free the group, which all ranks know to have stopped. */
 void agreement_drop_group(struct comm *comm);
 
+/* Whether a blocking call that is not offloaded has nothing to wait for and nothing to review. */
+static inline bool agreement_is_settled(const struct comm *comm)
+{
+    return comm->pending == 0 && comm->agreed && !comm->provisional && !comm->missed &&
+           !comm->stopped;
+}
+
 static inline bool agreement_covers(const struct comm *comm, const struct call *call)
 {
     const struct size_range *range = &comm->offloaded[call->collective];

@@ -1,14 +1,46 @@
 #include "shim/call.h"
 
+#include <limits.h>
+
+#include "shim/agreement.h"
 #include "shim/blocking.h"
+#include "shim/connection.h"
+#include "shim/log.h"
 #include "shim/native.h"
 #include "shim/nonblocking.h"
 #include "shim/route.h"
 #include "shim/runtime.h"
+#include "shim/types.h"
+
+static bool is_null(MPI_Comm handle)
+{
+    return !handle || handle == MPI_COMM_NULL;
+}
+
+/*
+ * A shortcut for the commonest call, which is blocking, too small, on host memory and of a
+ * predefined @type. True if run() would do no more than count it and hand it to MPI.
+ */
+static inline bool passes_through(enum cail_collective collective, const void *send, void *recv,
+                                  MPI_Count count, const struct known_type *type, MPI_Comm handle)
+{
+    if (count <= 0 || count > INT_MAX || !send || !recv || recv == MPI_IN_PLACE || is_null(handle))
+        return false;
+    struct comm *comm = comm_get(handle);
+    if (!comm || !agreement_is_settled(comm) || comm->report || log_debugging())
+        return false;
+
+    uint64_t blocks = collective == CAIL_ALLTOALL ? (uint64_t)comm->size : 1;
+    if ((uint64_t)count * type->size * blocks >= comm->offloaded[collective].min ||
+        cail_is_device_memory(recv) || (send != MPI_IN_PLACE && cail_is_device_memory(send)))
+        return false;
+    connection_count_bypass(&comm->connection, collective, CAIL_BYPASS_TOO_SMALL);
+    return true;
+}
 
 static int run(struct call *call, MPI_Request *ret_request)
 {
-    if (!call->handle || call->handle == MPI_COMM_NULL)
+    if (is_null(call->handle))
         return native_issue(call, call->send.address, call->recv.address, call->handle,
                             ret_request);
 
@@ -30,7 +62,12 @@ static void describe(struct buffer *buffer, const void *address, MPI_Count count
 int call_allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                    MPI_Comm handle, MPI_Request *ret_request)
 {
+    const struct known_type *known = type_find(type);
     struct call call;
+
+    if (!ret_request && known && type_has(known, op_find(op)) &&
+        passes_through(CAIL_ALLREDUCE, send, recv, count, known, handle))
+        return PMPI_Allreduce(send, recv, (int)count, type, op, handle);
 
     call.collective = CAIL_ALLREDUCE;
     describe(&call.send, send, count, type);
@@ -44,7 +81,13 @@ int call_alltoall(const void *send, MPI_Count send_count, MPI_Datatype send_type
                   MPI_Count recv_count, MPI_Datatype recv_type, MPI_Comm handle,
                   MPI_Request *ret_request)
 {
+    const struct known_type *known = type_find(recv_type);
     struct call call;
+
+    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
+        passes_through(CAIL_ALLTOALL, send, recv, recv_count, known, handle))
+        return PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
+                             handle);
 
     call.collective = CAIL_ALLTOALL;
     describe(&call.send, send, send_count, send_type);

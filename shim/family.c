@@ -7,6 +7,7 @@
 
 #include "shim/log.h"
 #include "shim/nonblocking.h"
+#include "shim/runtime.h"
 
 #ifdef OPEN_MPI
 #define OWN_FAMILY "Open MPI"
@@ -82,6 +83,12 @@ static int ignore_cancel(void *state, int complete)
 
 #ifdef OPEN_MPI
 
+void family_advance_mpi(void)
+{
+    int found;
+    PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, runtime_self, &found, MPI_STATUS_IGNORE);
+}
+
 static bool hooked;
 
 static void hook_progress(void)
@@ -105,6 +112,36 @@ int family_start_request(MPI_Grequest_query_function *query, MPI_Grequest_free_f
 }
 
 #else
+
+static MPI_Request endless;
+
+static int ignore_query(void *state, MPI_Status *status)
+{
+    (void)state;
+    (void)status;
+    return MPI_SUCCESS;
+}
+
+static int ignore_free(void *state)
+{
+    (void)state;
+    return MPI_SUCCESS;
+}
+
+static void start_endless_request(void)
+{
+    PMPI_Grequest_start(ignore_query, ignore_free, ignore_cancel, NULL, &endless);
+}
+
+/* A probe of a one-rank communicator would not do: MPICH answers it without any progress. */
+void family_advance_mpi(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int complete;
+
+    pthread_once(&once, start_endless_request);
+    PMPI_Request_get_status(endless, &complete, MPI_STATUS_IGNORE);
+}
 
 bool family_enable_progress(void)
 {

@@ -25,6 +25,9 @@ bool family_takes_device_memory(void);
 #define FAMILY_ALWAYS_PROGRESSES false
 #endif
 
+/* Let the MPI library make progress, for a rank that waits elsewhere. */
+void family_advance_mpi(void);
+
 /* Have MPI call nonblocking_progress() while it waits. False if it cannot. */
 bool family_enable_progress(void);
 

@@ -7,7 +7,6 @@
 #include "shim/closing.h"
 #include "shim/family.h"
 #include "shim/route.h"
-#include "shim/runtime.h"
 
 enum phase {
     PHASE_OFFLOADED, /* @request is pending */
@@ -175,10 +174,8 @@ int nonblocking_progress(void)
 
 void nonblocking_idle(void *unused)
 {
-    int found;
-
     (void)unused;
-    PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, runtime_self, &found, MPI_STATUS_IGNORE);
+    family_advance_mpi();
     if (!FAMILY_ALWAYS_PROGRESSES)
         nonblocking_progress();
 }

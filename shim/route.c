@@ -25,7 +25,7 @@ static enum cail_bypass inspect_allreduce(const struct comm *comm, struct call *
     if (!call->recv.known)
         return CAIL_BYPASS_TYPE;
     call->cail_op = op_find(call->op);
-    if (!(call->recv.known->ops >> call->cail_op & 1))
+    if (!type_has(call->recv.known, call->cail_op))
         return CAIL_BYPASS_OP;
     return comm->inter ? CAIL_BYPASS_INTERCOMMUNICATOR : ROUTE_OFFLOAD;
 }

@@ -22,4 +22,9 @@ const struct known_type *type_find(MPI_Datatype handle);
 /* CAIL_OP_COUNT for an operation that CAIL does not have. */
 enum cail_op op_find(MPI_Op handle);
 
+static inline bool type_has(const struct known_type *type, enum cail_op op)
+{
+    return type->ops >> op & 1;
+}
+
 #endif
