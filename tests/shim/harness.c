@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 int rank, size;
 
@@ -150,8 +151,8 @@ int harness_main(int argc, char **argv, const struct test_case *const *cases)
         run_case(cases, argv[i]);
     MPI_Finalize();
 
-    setvbuf(stdout, NULL, _IOFBF, BUFSIZ); /* One write, which other ranks cannot split. */
+    /* A line is one write, which other ranks cannot split. */
     for (size_t i = 0; i < COUNT_OF(expected) && expected[i].counter; i++)
-        printf("expect %s %d\n", expected[i].counter, expected[i].amount);
+        dprintf(STDOUT_FILENO, "expect %s %d\n", expected[i].counter, expected[i].amount);
     return 0;
 }

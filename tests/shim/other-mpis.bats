@@ -99,6 +99,7 @@ mpich_run() {
 
 @test "Open MPI 5 on one node and on two" {
     [[ ${OMPI5_BUNDLE-} ]] || skip "set OMPI5_BUNDLE to an archive from tools/make-peer-bundle"
+    if command -v gfortran >/dev/null; then build_fortran mpifort 2008; fi
     tar xf "$OMPI5_BUNDLE"
     # shellcheck source=/dev/null
     source ompi5/env.sh
@@ -112,10 +113,9 @@ mpich_run() {
     TEST_THREADS=1 assert_expected mpi_run 3 "$CASES" "${cases[@]}"
     start_cluster 2
     TEST_THREADS=1 assert_expected cluster_run 3 cyclic "$CASES" "${cases[@]}"
-    if [[ $(make -s -C "$BUILD" print-MPIFC) ]]; then
+    if [[ -x bindings2008 ]]; then
         local before
         before=$(total .alltoall.calls)
-        LD_LIBRARY_PATH='' build_fortran mpifort 2008
         cluster_run 3 cyclic ./bindings2008
         assert_total .alltoall.calls $((before + 12))
     fi

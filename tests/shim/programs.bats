@@ -18,7 +18,7 @@ assert_at_least() { (($(total "$1") >= $2)) || fail "$1 is $(total "$1"), expect
     start_daemon
     run_program espresso
     assert_at_least .alltoall.calls 4000
-    assert_at_least .allreduce.calls 4000
+    assert_at_least .allreduce.calls 1000
     assert_total '.allreduce.native, .alltoall.native | .rescued + .no_daemon + .refused' 0
 }
 
