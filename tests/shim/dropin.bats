@@ -26,6 +26,7 @@ export CAIL_MIN_MSG_SIZE=0
 @test "non-blocking calls and the habits of programs on one node" {
     start_daemon
     assert_expected mpi_run 3 "$CASES" "${REQUESTS[@]}" "${HABITS[@]}"
+    assert_total .allreduce.paths.assisted_shared 3
 }
 
 @test "non-blocking calls and the habits of programs on two nodes" {
@@ -89,18 +90,19 @@ check_mismatches() {
 }
 
 @test "Fortran's three forms on one node and on two" {
-    local form wrapper forms=0
+    local form wrapper shared forms=0
     wrapper=$(make -s -C "$BUILD" print-MPIFC)
     [[ $wrapper ]] || skip "configure found no MPI Fortran compiler"
     start_cluster 2
     for form in 77 90 2008; do
         build_fortran "$wrapper" "$form"
+        shared=$(total .allreduce.paths.assisted_shared)
         on_node 0 mpi_run 3 "./bindings$form"
+        assert_total .allreduce.paths.assisted_shared $((shared + 3))
         cluster_run 3 cyclic "./bindings$form"
         forms=$((forms + 1))
         assert_total .allreduce.calls $((forms * 6 * 12))
         assert_total .allreduce.nonblocking_calls $((forms * 6 * 2))
-        assert_total '.allreduce.paths | .assisted_shared + .daemon_shared' $((forms * 6))
         assert_total .alltoall.calls $((forms * 6 * 4))
     done
 }

@@ -214,7 +214,6 @@ static void allocated_memory(void)
     CHECK(*tiny == shared[0]);
     CHECK(MPI_Free_mem(shared) == MPI_SUCCESS && MPI_Free_mem(tiny) == MPI_SUCCESS);
     expect(ALLREDUCES, 2);
-    expect(".allreduce.paths|.assisted_shared+.daemon_shared", 1);
 }
 
 const struct test_case habit_cases[] = {
