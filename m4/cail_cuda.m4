@@ -56,10 +56,11 @@ cuda_known=`"$NVCC" --list-gpu-code | sed -n 's/^sm_\(@<:@0-9@:>@*\)$/\1/p' | so
 AS_IF([test "x$with_cuda_arch" = xauto],
     [cuda_numbers=`echo "$cuda_known" | awk '!seen@<:@int($[]1 / 10)@:>@++'`],
     [cuda_numbers=`echo "$with_cuda_arch" | tr ',; ' '\n\n\n' | sed 's/^sm_//; s/@<:@af@:>@$//' | sort -nu`])
+cuda_choices=`printf ' sm_%s' $cuda_known`
 cuda_oldest= cuda_targets=
 for cuda_number in $cuda_numbers; do
     echo "$cuda_known" | grep -Fqx -e "$cuda_number" ||
-        AC_MSG_ERROR([--with-cuda-arch=$with_cuda_arch: with $NVCC, choose from`printf ' sm_%s' $cuda_known`])
+        AC_MSG_ERROR([--with-cuda-arch=$with_cuda_arch: with $NVCC, choose from$cuda_choices])
     : "${cuda_oldest:=$cuda_number}"
     cuda_targets="${cuda_targets}sm_$cuda_number,"
 done

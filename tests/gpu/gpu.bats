@@ -43,6 +43,13 @@ simulate() {
     assert_contains "$(<daemon.log)" "no NVIDIA driver"
 }
 
+@test "configure names the architectures to choose from" {
+    local nvcc
+    nvcc=$(make -s -C "$BUILD" print-NVCC)
+    run ! "$SOURCE/configure" --quiet "--with-cuda=${nvcc%/bin/nvcc}" --with-cuda-arch=sm_90,sm_11
+    [[ $output =~ choose\ from(\ sm_[0-9]+)+$ ]] || fail "$output"
+}
+
 @test "simulated GPU: one node" {
     simulate known_faults forced_algorithms any_memory over_the_limit reallocation
 }
