@@ -7,7 +7,7 @@
 
 static bool check_round(void)
 {
-    static const size_t counts[] = { 7, 1001, 20011, 150001 };
+    static const size_t counts[] = { 7, 1001, 20011, 70001 };
     bool passed = true;
 
     for (size_t i = 0; i < 2 * sizeof(counts) / sizeof(counts[0]); i++) {

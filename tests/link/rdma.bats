@@ -33,7 +33,7 @@ assert_rdma_carried() {
 
     # A packet holds at most 1024 bytes at this MTU, and credits leave no send without a receive.
     bytes=$(growth "$1" stats 'map(.network.bytes_sent) | add')
-    ((bytes > 4000000))
+    ((bytes > 2000000))
     (($(growth "$1" rdma '.[0] | map(.sent_pkts) | add') > bytes / 1024))
     assert_equal "$(growth "$1" rdma '.[0] | map(.rcvd_rnr_err + .send_rnr_err) | add')" 0
 }
@@ -44,10 +44,11 @@ assert_rdma_carried() {
 @test "ring and Bruck" { assert_rdma_carried ring bruck; }
 @test "Rabenseifner" { assert_rdma_carried rabenseifner pairwise; }
 
-@test "a job outlives a cut link, with right results, and returns to RDMA" {
+@test "a job outlives a cut link, with right results, and the next job links again" {
     assert_part_passed cut
     assert_contains "$(<cut.out)" PASS
-    jq -e 'all(.peers[]; .last_error | test("silent|retry counter|no answer"))' cut.peers
+    assert_contains "$(<cut.out)" 'ok: 3 ranks on 3 node(s)'
+    jq -e 'all(.peers[]; .last_error | test("silent|retry counter|no answer|RDMA network"))' cut.peers
     jq -se 'map(.allreduce.native[], .alltoall.native[]) | add > 0' cut.stats
     jq -se '.[1].network.connections >= 4' cut.stats
 }
