@@ -20,6 +20,8 @@ static int run_offloaded(struct comm *comm, const struct call *call)
 
     int r = offload_submit(&offload, comm, call, NULL);
     if (r == -EOPNOTSUPP) {
+        if (call->collective == CAIL_ALLTOALL)
+            route_note_declined(comm, offload.copy);
         offload_release(&offload);
         return run_natively(comm, call, route_declined(comm, call));
     }

@@ -158,7 +158,7 @@ static int convert(const struct buffer *buffer, const struct mirror *from, char 
                    const struct mirror *to)
 {
     size_t size = buffer->bytes / buffer->elements;
-    size_t piece = size < PIECE_BYTES ? PIECE_BYTES / size : 1;
+    size_t piece = size > 0 && size < PIECE_BYTES ? PIECE_BYTES / size : 1;
     MPI_Datatype type = buffer->type;
     MPI_Count extent = type_extent(type);
     int r = size > INT_MAX ? MPI_ERR_TYPE : MPI_SUCCESS;

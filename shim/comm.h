@@ -31,8 +31,9 @@ struct comm {
     enum cail_bypass absence; /* why there is no group */
     /* A private duplicate for the native part of non-blocking calls, one operation at a time. */
     MPI_Comm shadow;
-    int interval;  /* calls that find no group between two agreements */
-    int countdown; /* those left until the next */
+    int interval;             /* calls that find no group between two agreements */
+    int countdown;            /* those left until the next */
+    unsigned declines, skips; /* see route_note_declined() */
     struct cail_tuning tuning;
 
     /* Equal on all ranks once no non-blocking call is pending. */

@@ -9,6 +9,8 @@
 #include "shim/report.h"
 #include "shim/types.h"
 
+#define SKIPS_AFTER_VAIN_PACKING 64
+
 static enum cail_bypass inspect_allreduce(const struct comm *comm, struct call *call)
 {
     void *send = call->send.address;
@@ -59,6 +61,11 @@ enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool b
     if (comm->agreed && !agreement_covers(comm, call))
         return call->recv.bytes < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
                                                                         : CAIL_BYPASS_TOO_LARGE;
+    if (comm->skips > 0 && blocking && call->collective == CAIL_ALLTOALL &&
+        call->recv.bytes > comm->tuning.alltoall_private_max) {
+        comm->skips--;
+        return CAIL_BYPASS_TOO_LARGE;
+    }
     if (comm->group && (blocking || comm->shadow != MPI_COMM_NULL))
         return ROUTE_OFFLOAD;
 
@@ -85,6 +92,21 @@ enum cail_bypass route_declined(const struct comm *comm, const struct call *call
                 "%s selected (%s) but disabled at compile time, falling back to PMPI",
                 cail_algorithm_name(plan.algorithm), plan.reason);
     return CAIL_BYPASS_NOT_BUILT;
+}
+
+void route_note_declined(struct comm *comm, bool packed)
+{
+    int any_packed = packed;
+
+    /* Asking costs an allreduce, so it happens at the first decline, the second, the fourth... */
+    comm->declines++;
+    if (comm->nodes > 1 || (comm->declines & (comm->declines - 1)) != 0)
+        return;
+    PMPI_Allreduce(MPI_IN_PLACE, &any_packed, 1, MPI_INT, MPI_MAX, comm->handle);
+    if (any_packed) {
+        comm->skips = SKIPS_AFTER_VAIN_PACKING;
+        comm->declines = 0;
+    }
 }
 
 void route_note_offload(const struct comm *comm, const struct call *call)

@@ -17,6 +17,12 @@ enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool b
 /* Why the library declined @call with -EOPNOTSUPP. */
 enum cail_bypass route_declined(const struct comm *comm, const struct call *call);
 
+/*
+ * Collective, after a blocking call was declined. If any rank had @packed its buffer in vain, the
+ * next calls of that kind are not even offered.
+ */
+void route_note_declined(struct comm *comm, bool packed);
+
 /* Log the algorithm of an offloaded call; count and log one that goes native. */
 void route_note_offload(const struct comm *comm, const struct call *call);
 void route_note_native(struct comm *comm, const struct call *call, enum cail_bypass reason,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "shim/family.h"
 #include "shim/log.h"
 
 #define UNSET UINT64_MAX
@@ -84,7 +85,6 @@ static void read_environment(void)
 {
     job.warn = read_switch("CAIL_WARN", true);
     log_configure(read_switch("CAIL_DEBUG", false), job.warn);
-    job.nonblocking = read_switch("CAIL_NONBLOCKING", true);
     job.report = read_switch("CAIL_REPORT", false);
 
     for (size_t i = 0; i < SETTING_COUNT; i++) {
@@ -93,6 +93,8 @@ static void read_environment(void)
             value = variables[i].lifted_to;
         *setting_field(&job.tuning, i) = value;
     }
+    job.nonblocking =
+        read_switch("CAIL_NONBLOCKING", FAMILY_ALWAYS_PROGRESSES || job.tuning.allreduce_min == 0);
 }
 
 void settings_fix(void)

@@ -1,3 +1,4 @@
+# shellcheck disable=SC2030,SC2031 # Each test has its own CAIL_SOCKET.
 load ../helpers
 load jobs
 

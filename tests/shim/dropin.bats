@@ -62,10 +62,11 @@ check_mismatches() {
     grep int32 named | grep -q float
     grep sum named | grep -q max
 
-    run "$@" "$CASES" fatal_mismatch
-    ((status != 0 && status != 124))
-    assert_contains "$output" '[cail ERROR]'
-    refute_contains "$output" 'failed: '
+    local ended=0
+    "$@" "$CASES" fatal_mismatch 2>errors || ended=$?
+    ((ended != 0 && ended != 124))
+    assert_contains "$(<errors)" '[cail ERROR]'
+    refute_contains "$(<errors)" 'failed: '
 }
 
 @test "ranks that disagree get an error that names them, on one node" {

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
+#define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition))
 #define GUARD 0x5a
 

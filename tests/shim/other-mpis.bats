@@ -45,6 +45,15 @@ mpich_run() {
         mpich_run 2 "$MPICH/tests/shim/staging" native_routes
 }
 
+@test "MPICH runs non-blocking calls itself unless the job asks otherwise" {
+    need_mpich
+    start_daemon
+    CAIL_MIN_MSG_SIZE='' mpich_run 2 "$MPICH/tests/shim/cases" one_request
+    assert_total .allreduce.calls 0
+    CAIL_MIN_MSG_SIZE='' CAIL_NONBLOCKING=1 mpich_run 2 "$MPICH/tests/shim/cases" one_request
+    assert_total .allreduce.nonblocking_calls 2
+}
+
 @test "MPICH on two nodes, where non-blocking calls and left-out algorithms go native" {
     need_mpich
     start_cluster 2
@@ -107,12 +116,12 @@ mpich_run() {
     export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     export PRTE_MCA_hwloc_default_binding_policy=none
     assert_contains "$(mpirun --version)" ' 5.'
-    local cases=("${REDUCTIONS[@]}" "${LAYOUTS[@]}" "${ROUTES[@]}" threads "${REQUESTS[@]}" "${HABITS[@]}")
+    local names=("${REDUCTIONS[@]}" "${LAYOUTS[@]}" "${ROUTES[@]}" threads "${REQUESTS[@]}" "${HABITS[@]}")
 
     start_daemon
-    TEST_THREADS=1 assert_expected mpi_run 3 "$CASES" "${cases[@]}"
+    TEST_THREADS=1 assert_expected mpi_run 3 "$CASES" "${names[@]}"
     start_cluster 2
-    TEST_THREADS=1 assert_expected cluster_run 3 cyclic "$CASES" "${cases[@]}"
+    TEST_THREADS=1 assert_expected cluster_run 3 cyclic "$CASES" "${names[@]}"
     if [[ -x bindings2008 ]]; then
         local before
         before=$(total .alltoall.calls)

@@ -16,6 +16,13 @@ load jobs
     assert_total '.allreduce.calls + .alltoall.calls' 8
 }
 
+@test "large alltoalls that would be packed and then declined are seldom offered" {
+    start_daemon
+    CAIL_DEBUG=1 CAIL_ALLTOALL_PRIVATE_MAX=1000 assert_expected mpi_run 2 "$CASES" \
+        declined_after_packing 2>errors
+    assert_lines errors '[cail] algorithm=' $((2 * (70 + 2)))
+}
+
 @test "across nodes alltoall has its own range, which a forced algorithm lifts" {
     start_cluster 2
     cluster_run 2 block "$CASES" three_alltoalls
