@@ -23,8 +23,8 @@ static int await_fellow(struct cail_group *group, const struct fellow *fellow,
     const uint32_t tick = group->tick;
     uint64_t since = 0;
 
-    while (!has_posted(fellow, tick)) {
-        if (!waiter_pause(waiter, group, &box_at(fellow, tick)->tick, tick - 2,
+    for (uint32_t held; (held = box_at(fellow, tick)->tick) != tick;) {
+        if (!waiter_pause(waiter, group, &box_at(fellow, tick)->tick, held,
                           &fellow->seat->box_sleepers))
             continue;
         if (since == 0) {
