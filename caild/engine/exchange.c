@@ -155,8 +155,9 @@ static void receive_stop(struct pipeline *pipeline, const struct frame *frame, s
     text_sanitize(reason.text, sizeof(reason.text));
     pipeline->exchange->remotes[frame->from].silenced = true;
     /* The sender has done its part of all that it committed, so that much can still finish. */
-    pipeline_stop_at(pipeline, min_size(frame->position, pipeline->cut),
-                     known ? frame->cause : CAIL_CAUSE_PROTOCOL, reason.text);
+    uint64_t position = min_size(frame->position, pipeline->cut);
+    pipeline->assured = max_size(pipeline->assured, position);
+    pipeline_stop_at(pipeline, position, known ? frame->cause : CAIL_CAUSE_PROTOCOL, reason.text);
 }
 
 static void send_arrivals(struct pipeline *pipeline, enum frame_kind kind, uint32_t node)

@@ -131,9 +131,11 @@ static void adopt_stop(struct pipeline *pipeline)
 
 static bool halt_is_due(const struct pipeline *pipeline)
 {
-    return pipeline->cause != CAIL_CAUSE_NONE &&
-           (pipeline->committed >= pipeline->stop_position ||
-            (pipeline->impatient && pipeline->engine->now - pipeline->last_moved >= STALL_NS));
+    if (pipeline->cause == CAIL_CAUSE_NONE)
+        return false;
+    return pipeline->committed >= pipeline->stop_position ||
+           (pipeline->impatient && pipeline->committed >= pipeline->assured &&
+            pipeline->engine->now - pipeline->last_moved >= STALL_NS);
 }
 
 static bool is_writing(const struct pipeline *pipeline)

@@ -58,7 +58,8 @@ struct pipeline {
     enum cail_cause cause; /* set once a stop is wanted */
     struct error reason;
     uint64_t stop_position;
-    bool impatient; /* it does not wait for late ranks to get there */
+    bool impatient;   /* it does not wait for late ranks to get there */
+    uint64_t assured; /* another node has committed this much, so no rank is late for it */
 
     TAILQ_ENTRY(pipeline) active_link;
     LIST_ENTRY(pipeline) spanning_link, news_link;
