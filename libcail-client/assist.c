@@ -132,11 +132,6 @@ static int act_on_offers(const struct pass *pass, uint32_t offers)
     return pass->method->finish(pass);
 }
 
-bool assist_applies(const struct cail_group *group, const struct call *call)
-{
-    return group->assist && (group->layout.nodes > 1 || call->algorithm == CAIL_DIRECT);
-}
-
 int assist_call(struct cail_group *group, struct operation *operation)
 {
     const struct call *call = &operation->call;
@@ -146,11 +141,12 @@ int assist_call(struct cail_group *group, struct operation *operation)
 
     pass.streaming = call->bytes * call_blocks(call, &group->layout) * group->fellow_count >
                      STREAMING_NODE_BYTES;
+    /* A forced algorithm has no method here. It still ticks, to meet a rank that disagrees. */
     if (group->layout.nodes > 1)
         plan_across_pass(&pass);
-    else if (call->collective == CAIL_ALLREDUCE)
+    else if (call->algorithm == CAIL_DIRECT && call->collective == CAIL_ALLREDUCE)
         plan_allreduce_pass(&pass);
-    else
+    else if (call->algorithm == CAIL_DIRECT)
         plan_alltoall_pass(&pass);
 
     box->offer = make_offer(&pass, box, &has_lane);

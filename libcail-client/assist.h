@@ -10,8 +10,6 @@
 
 #define ASSIST_NEEDS_DAEMON 1
 
-bool assist_applies(const struct cail_group *group, const struct call *call);
-
 /* 0, ASSIST_NEEDS_DAEMON, -EOPNOTSUPP or -ECANCELED: the same on all the node's ranks. */
 int assist_call(struct cail_group *group, struct operation *operation);
 

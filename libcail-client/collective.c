@@ -140,7 +140,7 @@ static int run_blocking(struct cail_group *group, enum cail_collective collectiv
     requests_drain(group);
     begin(group, &operation, send, recv);
 
-    if (assist_applies(group, &operation.call)) {
+    if (group->assist) {
         r = run_assisted(group, &operation);
         if (r != ASSIST_NEEDS_DAEMON)
             return r;
