@@ -34,10 +34,10 @@ static void stream(const struct reduce_isa *isa, char *to, const char *from, siz
     size_t tail = (bytes - head) % REDUCE_CACHE_LINE;
 
     if (head)
-        memcpy(to, from, head);
+        memmove(to, from, head);
     isa->stream_lines(to + head, from + head, bytes - head - tail);
     if (tail)
-        memcpy(to + bytes - tail, from + bytes - tail, tail);
+        memmove(to + bytes - tail, from + bytes - tail, tail);
 }
 
 static void copy_to_targets(const struct reduce_isa *isa, const struct reduction *job, size_t bytes,
@@ -47,7 +47,7 @@ static void copy_to_targets(const struct reduce_isa *isa, const struct reduction
         if (job->targets[t] == job->sources[0])
             continue;
         if (t < cached)
-            memcpy(job->targets[t], job->sources[0], bytes);
+            memmove(job->targets[t], job->sources[0], bytes);
         else
             stream(isa, job->targets[t], job->sources[0], bytes);
     }

@@ -1,3 +1,4 @@
+/* Copies between buffers use memmove(), since nothing keeps a client from overlapping them. */
 #include <string.h>
 
 #include "caild/engine/memory.h"
@@ -11,7 +12,7 @@ static char *block(struct blocks blocks, size_t index)
 static void copy_unless_same(char *to, const char *from, size_t bytes)
 {
     if (to != from)
-        memcpy(to, from, bytes);
+        memmove(to, from, bytes);
 }
 
 static void swap(char *a, char *b, size_t bytes)
@@ -22,7 +23,7 @@ static void swap(char *a, char *b, size_t bytes)
         size_t length = min_size(bytes - done, sizeof(held));
 
         memcpy(held, a + done, length);
-        memcpy(a + done, b + done, length);
+        memmove(a + done, b + done, length);
         memcpy(b + done, held, length);
     }
 }
@@ -31,11 +32,11 @@ static void swap(char *a, char *b, size_t bytes)
 static void trade(char *a_to, char *a_from, char *b_to, char *b_from, size_t bytes)
 {
     if (a_to != a_from) {
-        memcpy(a_to, b_from, bytes);
-        memcpy(b_to, a_from, bytes);
+        memmove(a_to, b_from, bytes);
+        memmove(b_to, a_from, bytes);
     } else if (b_to != b_from) {
-        memcpy(b_to, a_from, bytes);
-        memcpy(a_to, b_from, bytes);
+        memmove(b_to, a_from, bytes);
+        memmove(a_to, b_from, bytes);
     } else {
         swap(a_to, b_to, bytes);
     }
