@@ -106,7 +106,11 @@ static void speak(struct scene *scene, struct input *input, bool awaited)
         plan.frame.position = transfer->chunk->position;
         plan.frame.call = transfer->chunk->call;
         plan.frame.grant.id = transfer->grant;
-        plan.bytes = transfer->state == TRANSFER_AWAITS_GRANT ? 0 : (uint32_t)transfer->bytes;
+        plan.bytes = (uint32_t)transfer->bytes;
+        if (transfer->state == TRANSFER_AWAITS_GRANT) {
+            plan.bytes = sizeof(uint64_t);
+            memcpy(payload, &(uint64_t){ transfer->bytes }, plan.bytes);
+        }
     }
     if (!awaited) {
         plan.frame.kind = (uint8_t)(FRAME_DATA + take_below(input, FRAME_ARRIVALS));
@@ -132,7 +136,8 @@ static void act(struct scene *scene, struct input *input)
     switch (take_below(input, 8)) {
     case 0:
         piece = bare_take_piece(bare, input);
-        for (uint32_t i = 0; i < bare->pipeline->member_count; i++)
+        piece.combined = take_below(input, 4) == 3;
+        for (uint32_t i = 0; i < (piece.combined ? 1 : bare->pipeline->member_count); i++)
             ring_post(bare->ranks[i].seat, &bare->ranks[i].tail, &piece);
         break;
     case 1:

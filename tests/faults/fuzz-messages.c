@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "caild/control/group.h"
+#include "caild/control/socket.h"
 #include "tests/faults/fuzz.h"
 
 #define CLIENTS 3
@@ -187,10 +188,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 
     for (struct user_process *process = processes; process < processes + CLIENTS; process++)
         hang_up(process);
-    for (int turns = 0; !LIST_EMPTY(&server.users); turns++) {
-        check(turns < 100, "a user still holds something");
+    const struct user *user = LIST_FIRST(&server.users);
+    for (int turns = 0; user && user->references > 0; turns++) {
+        check(turns < 100, "the user still holds something");
         take_turn();
+        sockets_close_retired(&server);
     }
+    check(!user || user->account.bytes + user->sockets + user->connections + user->memberships == 0,
+          "something still counts against the user");
     check(LIST_EMPTY(&server.clients) && LIST_EMPTY(&server.groups) && !server.forming,
           "left over");
     check(count_descriptors() <= descriptors, "a descriptor has leaked");

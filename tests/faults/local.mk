@@ -3,6 +3,7 @@ tests_faults_simulation_SOURCES = \
 	tests/faults/check.h tests/faults/random.h \
 	tests/faults/sim/main.c \
 	tests/faults/sim/node.c \
+	tests/faults/sim/program.c \
 	tests/faults/sim/rank.c \
 	tests/faults/sim/scenario.c \
 	tests/faults/sim/system.c \
@@ -13,7 +14,8 @@ tests_faults_simulation_SOURCES = \
 tests_faults_simulation_LDADD = $(libcail_client_libcail_client_la_OBJECTS) $(engine_libraries)
 tests_faults_simulation_DEPENDENCIES = $(tests_faults_simulation_LDADD)
 tests_faults_simulation_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=sched_yield,--wrap=poll \
-	-Wl,--wrap=eventfd_write,--wrap=call_chunk_bytes
+	-Wl,--wrap=eventfd_write,--wrap=call_chunk_bytes,--wrap=waiter_pause,--wrap=reduce \
+	-Wl,--wrap=pass_deliver
 
 EXTRA_DIST += \
 	tests/faults/bare.c tests/faults/bare.h \

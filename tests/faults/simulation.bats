@@ -14,7 +14,8 @@ assert_reached() {
 
 @test "many scenarios survive each fault at one step" {
     run -0 "$BUILD/tests/faults/simulation" some 1 "$([[ $SANITIZER_RUNTIME ]] && echo 300 || echo 2000)"
-    assert_reached completed_{direct,pairwise,bruck} partly_finished stopped_in_a_write equal_drains \
+    assert_reached completed_{direct,pairwise,bruck} assisted combined \
+        partly_finished stopped_in_a_write equal_drains \
         cancelled_{drained,daemon_lost,link_lost,shortage,mismatch,member_died}
     refute_contains "$output" " 0"
 }

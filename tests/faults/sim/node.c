@@ -105,6 +105,8 @@ static bool run_control_plane(struct node *node)
             pipeline_finish_and_stop(share->pipeline, CAIL_CAUSE_DRAINED, "drained");
         if (share->pipeline)
             hear_ranks(share);
+        for (uint32_t i = 0; i < share->width; i++)
+            segment_header(&share->ranks[i]->client.segment.mapping)->gone = share->ranks[i]->dead;
     }
     return moved;
 }

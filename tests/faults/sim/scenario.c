@@ -18,6 +18,9 @@ static struct call draw_call(const struct layout *layout)
 
     size_t element = type_size(call.type), chunk = call_chunk_bytes(&call, layout) / element;
     size_t chunks = world.chunk_bytes[call.collective] > 0 ? draw(2) * draw(12) : draw(3);
+    /* Ranks that assist on one node cut a call by sizes of their own. */
+    if (call.algorithm == CAIL_DIRECT && draw(2))
+        chunk = (size_t)256 << draw(draw(16) == 0 ? 10 : 5);
     size_t rest = draw(2) ? draw(chunk) : draw(3);
     call.bytes = max_size(chunks * chunk + rest, 1) * element;
     return call;
@@ -60,10 +63,13 @@ static void draw_job(struct job *job)
     draw_layout(job);
     job->mismatched_call = CALLS_MAX;
     job->call_count = 1 + draw(CALLS_MAX);
-    for (unsigned i = 0; i < job->call_count; i++)
+    job->assist = draw(2);
+    for (unsigned i = 0; i < job->call_count; i++) {
         job->calls[i] = draw_call(&job->layout);
+        job->blocking[i] = draw(3) > 0;
+    }
     for_each_rank(rank, job) {
-        rank->group.layout = job->layout;
+        rank_meet_fellows(rank);
         for (unsigned i = 0; i < job->call_count; i++)
             rank->attempts[i].call = job->calls[i];
     }
@@ -114,7 +120,7 @@ void scenario_draw(uint64_t seed, const char *key_file)
     struct wire_settings wires = { .message_max = 1024U << draw(2) * 6 };
     wires.delay_max_ns = 1000U << draw(16);
     wires_reset(&wires, seed);
-    world.node_count = 1 + draw(NODES_MAX);
+    world.node_count = 1 + draw(draw(2) ? 2 : NODES_MAX);
     for_each_node(node)
         node_init(node, key_file);
     world.job_count = 1 + draw(JOBS_MAX);
@@ -134,13 +140,13 @@ static unsigned strike_job(enum fault fault, struct rank *rank)
 
     if (fault == FAULT_RANK_DEATH) {
         if (!rank->left) {
-            rank->dead = true;
+            rank->dead = rank->job->has_dead_rank = true;
             rank_leave(rank);
         }
         return CAUSE(MEMBER_DIED);
     }
     if (fault == FAULT_RANK_STOP)
-        rank->stops = true;
+        cail_group_stop(&rank->group, "it has no memory");
     else
         account->bytes_max = account->bytes;
     return CAUSE(SHORTAGE);

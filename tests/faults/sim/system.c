@@ -3,6 +3,8 @@
 #include <sys/eventfd.h>
 
 #include "caild/engine/memory.h"
+#include "libcail-client/assist.h"
+#include "libcail-client/waiter.h"
 #include "tests/faults/sim/world.h"
 
 static struct memory real_memory;
@@ -24,12 +26,43 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
     return 0;
 }
 
-/* A rank that stops its group waits here for a frozen daemon to end a write. */
 int __wrap_sched_yield(void)
 {
-    world.now += 100 * NS_PER_MS;
-    excuse_quiet_until(world.now);
+    rank_pause(soon() + 10 * NS_PER_MS, (struct wait){ .idle = true });
     return 0;
+}
+
+bool __wrap_waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, uint32_t seen,
+                         _Atomic uint32_t *sleepers)
+{
+    (void)group, (void)sleepers;
+    if (waiter->began == 0)
+        waiter->began = world.now;
+    rank_pause(world.now + NAP_NS, (struct wait){ word, seen, true });
+    waiter->now = world.now;
+    return true;
+}
+
+/* Ranks are overtaken just before they touch each other's memory. */
+static void preempt(void)
+{
+    if (world.acting && draw(2))
+        rank_pause(soon() + (uint64_t)draw(2) * 4 * world.jitter_ns, (struct wait){ 0 });
+}
+
+void __real_reduce(const struct reduction *job);
+void __real_pass_deliver(const struct pass *pass, void *to, const void *from, size_t bytes);
+
+void __wrap_reduce(const struct reduction *job)
+{
+    preempt();
+    __real_reduce(job);
+}
+
+void __wrap_pass_deliver(const struct pass *pass, void *to, const void *from, size_t bytes)
+{
+    preempt();
+    __real_pass_deliver(pass, to, from, bytes);
 }
 
 int __wrap_poll(struct pollfd *socket, nfds_t count, int timeout)

@@ -66,3 +66,8 @@ void values_check(const struct rank *rank, const struct attempt *attempt, size_t
     }
     free(expected);
 }
+
+bool values_are_reused(const unsigned char *memory, size_t bytes)
+{
+    return memory[0] == REUSED && memcmp(memory, memory + 1, bytes - 1) == 0;
+}

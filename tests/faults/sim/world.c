@@ -35,6 +35,17 @@ static void follow_formation(struct job *job)
     }
 }
 
+/* Without their daemon, ranks cannot learn that one of them has died. */
+static void end_like_a_launcher(const struct share *share)
+{
+    for (uint32_t i = 0; i < share->width; i++) {
+        if (!share->ranks[i]->left) {
+            share->ranks[i]->dead = true;
+            rank_leave(share->ranks[i]);
+        }
+    }
+}
+
 static struct rank *earliest_rank(uint64_t *due)
 {
     struct rank *earliest = NULL;
@@ -42,8 +53,10 @@ static struct rank *earliest_rank(uint64_t *due)
     for_each_job(job) {
         follow_formation(job);
         for_each_rank(rank, job) {
-            if (rank->waits && rank->seen != group_progress(&rank->group)) {
-                rank->waits = false;
+            if (rank->dead && rank->node->dead)
+                end_like_a_launcher(&job->shares[rank->node->number]);
+            if (rank->wait.futex && *rank->wait.futex != rank->wait.seen) {
+                rank->wait = (struct wait){ 0 };
                 wake(&rank->due);
             }
             if (rank->due < *due) {

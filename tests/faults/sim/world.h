@@ -1,13 +1,13 @@
 /*
  * Several nodes and their ranks in one thread, under a clock that jumps from event to event.
- * Engines, links and the ranks' requests and staging are the product's. The transport, the
+ * Engines, links and the library's collectives are the product's. The transport, the
  * worker's sleep and the control plane's part in a group's life are modelled.
  */
 #ifndef TESTS_FAULTS_WORLD_H
 #define TESTS_FAULTS_WORLD_H
 
 #include "caild/engine/pipeline.h"
-#include "libcail-client/request.h"
+#include "libcail-client/group.h"
 #include "tests/faults/check.h"
 #include "tests/faults/random.h"
 
@@ -16,6 +16,9 @@
 #define RANKS_MAX 9
 #define CALLS_MAX 4
 #define TIMEOUT_NS (2 * NS_PER_S)
+#define NAP_NS (101 * NS_PER_MS)
+#define HEAP_BYTES (64 * MIB) /* as much private memory follows */
+#define REUSED 0xee
 #define NEVER UINT64_MAX
 
 enum fault {
@@ -40,7 +43,9 @@ enum fault {
 /* One call of one rank. */
 struct attempt {
     struct call call;
-    struct cail_request request;
+    struct cail_request *request; /* while a non-blocking call is under way */
+    int result;
+    struct cail_failure failure;
     unsigned char *send, *recv;
     size_t bytes; /* of each buffer */
     bool taken_back;
@@ -54,13 +59,20 @@ struct rank {
     struct arena heap;
     struct client_memory memory; /* as its daemon sees it */
     struct attempt attempts[CALLS_MAX];
+    struct fellow fellows[RANKS_MAX];
+    const void *sources[RANKS_MAX];
+    void *targets[RANKS_MAX];
     unsigned started, finished;
     unsigned depth;     /* how many calls it has under way at once */
     unsigned late_call; /* the one that it starts late, or CALLS_MAX */
-    uint64_t late_ns;   /* NEVER: until the other jobs are over */
+    uint64_t late_ns;   /* NEVER: until the other job is over */
     uint64_t due;       /* when it acts, at the latest */
-    uint64_t seen;      /* the progress word, if a change would wake it */
-    bool waits, rang, stops, dead, left, departure_noted;
+    struct wait {
+        const _Atomic uint32_t *futex; /* may be NULL */
+        uint32_t seen;
+        bool idle; /* nothing has moved if it comes back to the same wait */
+    } wait;
+    bool rang, dead, left, departure_noted;
 };
 
 /* A job's part on one node. */
@@ -72,14 +84,16 @@ struct share {
     uint32_t width; /* 0 if the job has no rank there */
     uint64_t start_at, committed;
     bool started, opened;
+    const struct attempt *first_ended[CALLS_MAX];
 };
 
 struct job {
     struct layout layout;
     struct call calls[CALLS_MAX];
+    bool blocking[CALLS_MAX];
     unsigned call_count;
     unsigned mismatched_call; /* or CALLS_MAX */
-    bool has_late_rank, formed, abandoned;
+    bool assist, has_late_rank, has_dead_rank, formed, abandoned;
     unsigned causes; /* a bit for each one that a rank may see */
     struct rank ranks[RANKS_MAX];
     struct share shares[NODES_MAX];
@@ -105,14 +119,15 @@ struct world {
     struct node nodes[NODES_MAX];
     struct job jobs[JOBS_MAX];
     uint32_t node_count, job_count;
-    unsigned faults; /* injected so far */
+    struct rank *acting; /* or NULL */
+    unsigned faults;     /* injected so far */
     const struct node *only_drained;
 };
 
 /* What all runs together have reached, so that a simulation that tests nothing is noticed. */
 struct tally {
     uint64_t runs, steps, completed[CAIL_ALGORITHM_COUNT], cancelled[CAIL_CAUSE_COUNT];
-    uint64_t partial, unsafe, equal_drains;
+    uint64_t assisted, combined, partial, unsafe, equal_drains;
 };
 
 extern struct world world;
@@ -164,18 +179,28 @@ bool node_act(struct node *node);
 bool node_finished(const struct node *node);
 void node_kill(struct node *node);
 
-/* rank.c */
+/* rank.c. Each rank is a coroutine. */
 void rank_init(struct rank *rank, struct job *job, struct node *node);
+/* All ranks of the job have been made. */
+void rank_meet_fellows(struct rank *rank);
 bool rank_act(struct rank *rank);
+/* Let the others act until @due, or until @wait's futex changes. */
+void rank_pause(uint64_t due, struct wait wait);
 void rank_leave(struct rank *rank);
 void rank_done(struct rank *rank);
 bool job_finished(const struct job *job);
+
+/* program.c: the acting rank's calls, with the checks of what they return. */
+void program_run(void);
+void program_check_buffers(const struct rank *rank);
 
 /* values.c. These fill and check one rank's buffers. */
 void values_fill(const struct rank *rank, struct attempt *attempt);
 /* The first @finished bytes of each block are the result; with @intact, the rest is unchanged. */
 void values_check(const struct rank *rank, const struct attempt *attempt, size_t finished,
                   bool intact);
+
+bool values_are_reused(const unsigned char *memory, size_t bytes);
 
 /* system.c. A rank's socket and doorbell are this number. */
 int system_descriptor(const struct rank *rank);
