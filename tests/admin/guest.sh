@@ -45,8 +45,10 @@ end_job() {
 step 'install and start'
 rm -f /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/*
 # Reading the file lists of all the host's packages would take longer than all the rest.
-mount -t tmpfs tmpfs /var/lib/dpkg/info
-echo 1 >/var/lib/dpkg/info/format
+mkdir -p /run/dpkg/{info,triggers,updates}
+cp /var/lib/dpkg/status /run/dpkg
+echo 1 >/run/dpkg/info/format
+mount --bind /run/dpkg /var/lib/dpkg
 dpkg --force-unsafe-io --no-triggers --install ./*.deb &>/run/dpkg.log || { tail /run/dpkg.log && false; }
 systemctl start caild
 systemctl is-enabled --quiet caild
