@@ -33,6 +33,9 @@ is_gone() { ! grep -qs caild "/proc/$1/cmdline"; }
 first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$/status; }
 
 @test "the shim of a moved tree finds its client library" {
+    local configured
+    configured=$(make -s -C "$BUILD" print-libdir)
+    [[ ! -e $configured/libcail-client.so ]] || skip "the copy in $configured comes first"
     cp -a "$PREFIX" moved
     assert_contains "$(LD_LIBRARY_PATH='' ldd moved/lib/libcail.so)" "moved/lib/libcail-client.so"
 }
