@@ -3,9 +3,31 @@ tests_client_librig_la_SOURCES = \
 	tests/client/children.c tests/client/children.h \
 	tests/client/job.c tests/client/job.h \
 	tests/client/node.c tests/client/node.h \
-	tests/client/require.c tests/client/require.h
+	tests/client/require.c tests/client/require.h \
+	tests/client/rogue.c tests/client/rogue.h \
+	tests/client/suite.h
 tests_client_librig_la_LIBADD = proto/libproto.la $(JANSSON_LIBS)
 client_test_libs = tests/client/librig.la libcail-client/libcail-client.la
+
+unit_tests += tests/client/test_calls
+tests_client_test_calls_SOURCES = tests/client/test_calls.c
+tests_client_test_calls_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
+unit_tests += tests/client/test_setup
+tests_client_test_setup_SOURCES = tests/client/test_setup.c
+tests_client_test_setup_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
+unit_tests += tests/client/test_faults
+tests_client_test_faults_SOURCES = tests/client/test_faults.c
+tests_client_test_faults_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
+unit_tests += tests/client/test_guards
+tests_client_test_guards_SOURCES = tests/client/test_guards.c
+tests_client_test_guards_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
+unit_tests += tests/client/test_limits
+tests_client_test_limits_SOURCES = tests/client/test_limits.c
+tests_client_test_limits_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
 
 check_PROGRAMS += tests/client/bench_fairness
 tests_client_bench_fairness_SOURCES = tests/client/bench_fairness.c
@@ -16,3 +38,4 @@ tests_client_chaos_job_SOURCES = tests/client/chaos_job.c
 tests_client_chaos_job_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
 tests_client_chaos_job_LDADD = tests/bench/libdriver.la proto/libproto.la $(MPI_LIBS)
 EXTRA_DIST += tools/chaos tools/chaos_rig.py
+EXTRA_DIST += tests/client/chaos.bats tests/client/daemon.bats tests/client/example.bats

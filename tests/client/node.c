@@ -76,6 +76,7 @@ void node_restart(struct node *node)
     node->pid = child_fork(0);
     if (node->pid == 0) {
         dup2(open(node->log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644), STDERR_FILENO);
+        closefrom(STDERR_FILENO + 1);
         execlp("caild", "caild", "-c", node->config, NULL);
         _exit(127);
     }

@@ -1,0 +1,24 @@
+#!/usr/bin/env bats
+# A short run of tools/chaos, and proof that it can fail.
+export BATS_TEST_TIMEOUT=300
+load ../helpers
+
+chaos() { TMPDIR=$TEST_DIR "$SOURCE/tools/chaos" --preload "$SHIM" "$@" 3>&-; }
+
+@test "checked jobs outlive kills, freezes, restarts, drains and link cuts" {
+    local links=namespace
+    if ! unshare --net true; then
+        links=none
+        echo '# link cuts skipped: cannot make a network namespace' >&3
+    fi
+    run -0 chaos --seed 1 --faults 28 --per-round 7 --clusters 4 --links "$links"
+    assert_contains "$output" '28 faults'
+    [[ $output =~ $'\n'kill\ +[1-9] ]]
+}
+
+@test "a wrong result fails the run" {
+    SHIM=${SANITIZER_RUNTIME:+$SANITIZER_RUNTIME:}$BUILD/tests/bench/.libs/libcail-corrupt.so
+    run -1 chaos --seed 1 --faults 1
+    assert_contains "$output" 'wrong result'
+    assert_contains "$output" '--seed 1 --round 0'
+}

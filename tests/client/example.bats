@@ -1,0 +1,22 @@
+#!/usr/bin/env bats
+# The client library as a user gets it.
+load ../helpers
+
+@test "the installed example builds through pkg-config and runs on one node and two" {
+    local flags
+    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig \
+        pkg-config --define-variable=prefix="$PREFIX" --cflags --libs cail)
+    cc -Wall -Wextra -Werror ${SANITIZER_RUNTIME:+-fsanitize=address,undefined} \
+        "$PREFIX"/share/doc/cail/examples/example.c "${flags[@]}" -o example
+    start_cluster 2
+    ./example "$CLUSTER"/node{0,0,0}.sock
+    on_node 0 assert_counter .allreduce.paths.assisted_staged 3
+    ./example -a bruck "$CLUSTER"/node{0,1,1}.sock
+    assert_cluster_counter .alltoall.algorithms.bruck.calls 3
+}
+
+@test "the library exports what cail.h declares and nothing else" {
+    assert_equal "$(nm -D --defined-only "$PREFIX/lib/libcail-client.so" |
+        awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)" \
+        "$(grep -E '^[a-z]' "$PREFIX/include/cail.h" | grep -oP 'cail_\w+(?=\()' | sort)"
+}

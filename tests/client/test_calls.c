@@ -1,0 +1,256 @@
+/* What cail.h promises of collectives. */
+#include "tests/client/suite.h"
+
+#define THREADS 3
+
+static void every_manner(struct rank *rank)
+{
+    static const size_t counts[] = { 1, 58, 59, 1365, 1366, 32768, 32769, 200003 };
+
+    for (unsigned manner = 0; manner < MANNERS; manner++) {
+        for (size_t i = 0; i < LENGTH(counts); i++) {
+            /* Ranks may differ in their kind of memory. */
+            unsigned mine = i % 3 == 2 && rank->index == 1 ? manner ^ SHARED : manner;
+            require_ok(checked_allreduce(rank, counts[i], mine));
+            require_ok(checked_alltoall(rank, counts[i] / 2 + 1, mine));
+        }
+    }
+}
+
+TEST(every_path_gives_the_right_result)
+{
+    struct node nodes[] = { node_start(NODE_LISTENS), node_start(NODE_LISTENS) };
+
+    RUN_JOB(every_manner, 3, nodes);
+    require_equal(node_count(nodes, "allreduce.calls"), 3 * 64);
+    require_equal(node_count(nodes, "alltoall.nonblocking_calls"), 3 * 32);
+    require(node_count(nodes, "allreduce.paths.assisted_staged") > 0);
+    require(node_count(nodes, "alltoall.paths.assisted_shared") > 0);
+    require_equal(node_count(nodes, "allreduce.paths.daemon_shared"), 3 * 16);
+
+    RUN_JOB(every_manner, 3, nodes, .node_count = 2);
+    require_equal(node_count(&nodes[1], "alltoall.calls"), 64);
+    require(node_count(&nodes[1], "network.messages_sent") > 0);
+    node_stop(&nodes[0]);
+    node_stop(&nodes[1]);
+}
+
+/* The encoding of a whole number that the format holds exactly. */
+static uint16_t encode(unsigned value, unsigned fraction_bits)
+{
+    unsigned exponent = 31 - (unsigned)__builtin_clz(value);
+    unsigned bias = (1U << (14 - fraction_bits)) - 1;
+    unsigned fraction = (value << fraction_bits >> exponent) - (1U << fraction_bits);
+    return (uint16_t)((exponent + bias) << fraction_bits | fraction);
+}
+
+/* Rank 0 has a number whose neighbours are 2 away, so adding the others' ones in turn loses both.
+ */
+static void sum_short_floats(struct rank *rank, enum cail_type type, unsigned fraction_bits)
+{
+    static uint16_t data[20000];
+    const unsigned base = 2U << fraction_bits;
+
+    for (unsigned i = 0; i < LENGTH(data); i++)
+        data[i] = encode(rank->index == 0 ? base + i % 100 * 2 : 1, fraction_bits);
+    require_ok(cail_allreduce(rank->group, data, data, LENGTH(data), type, CAIL_SUM));
+    for (unsigned i = 0; i < LENGTH(data); i++)
+        require_equal(data[i], encode(base + i % 100 * 2 + 2, fraction_bits));
+}
+
+static void short_floats(struct rank *rank)
+{
+    sum_short_floats(rank, CAIL_HALF, 10);
+    sum_short_floats(rank, CAIL_BFLOAT16, 7);
+}
+
+TEST(half_and_bfloat16_round_once)
+{
+    struct node assisted = node_start("");
+    struct node unassisted = node_start("assist = off");
+
+    RUN_JOB(short_floats, 3, &assisted);
+    RUN_JOB(short_floats, 3, &unassisted);
+    require_equal(node_count(&assisted, "allreduce.paths.assisted_staged"), 6);
+    require_equal(node_count(&unassisted, "allreduce.paths.daemon_staged"), 6);
+}
+
+static void refused_calls(struct rank *rank)
+{
+    struct cail_group *group = rank->group;
+    struct cail_request *request = NULL;
+    struct cail_plan plan;
+    float data = 1;
+
+    require_failure(cail_allreduce(group, &data, &data, 1, CAIL_FLOAT, CAIL_BAND), -EINVAL,
+                    "float");
+    require_equal(cail_allreduce(group, &data, &data, 1, CAIL_FLOAT + 256, CAIL_SUM), -EINVAL);
+    require_equal(cail_iallreduce(group, &data, &data, 1, CAIL_FLOAT, CAIL_OP_COUNT, &request),
+                  -EINVAL);
+    require_failure(cail_allreduce(group, &data, &data, SIZE_MAX / 4 + 2, CAIL_FLOAT, CAIL_SUM),
+                    -EOPNOTSUPP, "1 TiB");
+    require_equal(cail_ialltoall(group, &data, &data, (size_t)1 << 40, &request), -EOPNOTSUPP);
+    require(!request);
+    require_equal(cail_group_plan(group, CAIL_ALLREDUCE, SIZE_MAX, CAIL_INT8, &plan), -E2BIG);
+    require_equal(plan.algorithm, CAIL_DIRECT);
+    require_equal(cail_group_plan(group, CAIL_ALLTOALL, 1, CAIL_FLOAT, &plan), -EINVAL);
+
+    /* One rank's ordinary buffer is enough for all to decline. */
+    require_failure(checked_alltoall(rank, 100000, rank->index ? SHARED : 0), -EOPNOTSUPP,
+                    "alltoall_private_max");
+    require_ok(checked_alltoall(rank, 100000, SHARED));
+    require_ok(checked_alltoall(rank, 100000, NONBLOCKING));
+
+    require_ok(cail_allreduce(group, NULL, NULL, 0, CAIL_FLOAT, CAIL_SUM));
+    require_ok(cail_ialltoall(group, NULL, NULL, 0, &request));
+    require_ok(cail_test(request));
+    cail_count_bypass(rank->client, CAIL_ALLREDUCE, CAIL_BYPASS_INVALID);
+    cail_count_bypass(rank->client, CAIL_ALLREDUCE, CAIL_BYPASS_COUNT);
+}
+
+TEST(a_refused_call_leaves_the_group_usable)
+{
+    const struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
+    struct node node = node_start("");
+
+    RUN_JOB(refused_calls, 2, &node, .tuning = &tuning);
+    require_equal(node_count(&node, "allreduce.calls"), 0);
+    require_equal(node_count(&node, "alltoall.calls"), 4);
+    require_equal(node_count(&node, "allreduce.native.invalid_arguments"), 2);
+}
+
+static void disagree(struct rank *rank)
+{
+    unsigned manner = (unsigned)rank->job->spec.parameter;
+
+    require_ok(checked_allreduce(rank, 100, manner));
+    rank_meet(rank);
+    require_cancelled(checked_allreduce(rank, rank->index ? 100000 : 100, manner),
+                      CAIL_CAUSE_MISMATCH, "count 100000");
+    require_cancelled(checked_alltoall(rank, 1, 0), CAIL_CAUSE_MISMATCH, "disagree");
+    rank_meet(rank);
+}
+
+TEST(ranks_that_disagree_are_told_how)
+{
+    struct node nodes[] = { node_start(NODE_LISTENS), node_start(NODE_LISTENS) };
+
+    RUN_JOB(disagree, 2, nodes);
+    RUN_JOB(disagree, 2, nodes, .parameter = NONBLOCKING);
+    RUN_JOB(disagree, 2, nodes, .node_count = 2);
+}
+
+static void stop_for_shortage(struct rank *rank)
+{
+    require_ok(checked_allreduce(rank, 5000, 0));
+    rank_meet(rank);
+    if (rank->index == 1)
+        cail_group_stop(rank->group, "no room for a copy");
+    int r = rank->index == 1 ? cail_allreduce(rank->group, NULL, NULL, 5000, CAIL_UINT32, CAIL_SUM)
+                             : checked_allreduce(rank, 5000, IN_PLACE);
+    require_cancelled(r, CAIL_CAUSE_SHORTAGE, "rank 1: no room for a copy");
+    require(cail_last_failure()->finished_bytes == 0 && !cail_last_failure()->input_lost);
+    rank_meet(rank);
+}
+
+TEST(one_rank_can_stop_all)
+{
+    struct node nodes[] = { node_start(NODE_LISTENS),
+                            node_start(NODE_LISTENS "[daemon]\nassist=off") };
+
+    RUN_JOB(stop_for_shortage, 3, &nodes[0]);
+    RUN_JOB(stop_for_shortage, 3, &nodes[1]);
+    RUN_JOB(stop_for_shortage, 3, nodes, .node_count = 2);
+}
+
+#define REQUESTS 40 /* more than the ring holds */
+#define REQUEST_COUNT 20000
+
+static void many_requests(struct rank *rank)
+{
+    static uint32_t data[REQUESTS][REQUEST_COUNT];
+    struct cail_request *requests[REQUESTS];
+
+    if (rank->index == 1)
+        rank_meet(rank);
+    for (uint32_t i = 0; i < REQUESTS; i++) {
+        fill_input(rank, i, data[i], REQUEST_COUNT - i);
+        require_ok(cail_iallreduce(rank->group, data[i], data[i], REQUEST_COUNT - i, CAIL_UINT32,
+                                   CAIL_SUM, &requests[i]));
+    }
+    if (rank->index == 0) {
+        require_equal(cail_test(requests[0]), -EINPROGRESS);
+        rank_meet(rank);
+        require_ok(cail_wait(requests[REQUESTS - 1]));
+    }
+    require_ok(checked_alltoall(rank, 10, 0));
+    for (uint32_t i = 0; i < REQUESTS; i++) {
+        if (rank->index == 1 || i < REQUESTS - 1)
+            require_ok(cail_test(requests[i]));
+        require_sum(rank, i, data[i], 0, REQUEST_COUNT - i);
+    }
+}
+
+TEST(requests_start_alone_and_finish_in_order)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(many_requests, 2, &node);
+    require_equal(node_count(&node, "allreduce.nonblocking_calls"), 2 * REQUESTS);
+}
+
+static void *work_in_thread(void *rank)
+{
+    for (unsigned round = 0; round < 60; round++) {
+        require_ok(checked_allreduce(rank, 300 + round * 1237, round % NONBLOCKING));
+        require_ok(checked_alltoall(rank, 100 + round * 311, round % NONBLOCKING));
+    }
+    cail_group_free(((struct rank *)rank)->group);
+    return NULL;
+}
+
+static void groups_in_threads(struct rank *rank)
+{
+    struct rank views[THREADS];
+    pthread_t threads[THREADS];
+
+    for (unsigned i = 0; i < THREADS; i++) {
+        views[i] = *rank;
+        views[i].calls = i * 1000;
+        require_ok(rank_form_group(rank, &views[i].group));
+    }
+    /* Taking turns in one thread hands the lane on while other ranks may still read it. */
+    for (unsigned round = 0; round < 30; round++)
+        require_ok(checked_allreduce(&views[round % THREADS], 50000, 0));
+    for (unsigned i = 0; i < THREADS; i++)
+        require_ok(pthread_create(&threads[i], NULL, work_in_thread, &views[i]));
+    for (unsigned i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+TEST(threads_share_a_client_and_its_lane)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(groups_in_threads, 2, &node);
+    require_equal(node_count(&node, "allreduce.calls"), 2 * (30 + THREADS * 60));
+    require(node_count(&node, "allreduce.paths.assisted_staged") >= 2 * 30);
+    require(node_count(&node, "allreduce.paths.daemon_staged") > 0);
+    node_stop(&node);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        ENTRY(every_path_gives_the_right_result),
+        ENTRY(half_and_bfloat16_round_once),
+        ENTRY(a_refused_call_leaves_the_group_usable),
+        ENTRY(ranks_that_disagree_are_told_how),
+        ENTRY(one_rank_can_stop_all),
+        ENTRY(requests_start_alone_and_finish_in_order),
+        ENTRY(threads_share_a_client_and_its_lane),
+    };
+
+    suite_init(argc, argv);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
