@@ -1,9 +1,7 @@
 #include "tests/client/children.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -67,17 +65,9 @@ void child_kill(pid_t pid)
 
 void child_freeze(pid_t pid)
 {
-    char path[32];
     siginfo_t info;
 
-    /* To each thread, or a busy one runs on until the main thread has been scheduled. */
-    snprintf(path, sizeof(path), "/proc/%d/task", pid);
-    DIR *threads = opendir(path);
-    require(threads);
-    for (const struct dirent *thread; (thread = readdir(threads));)
-        if (thread->d_name[0] != '.')
-            tgkill(pid, (pid_t)strtol(thread->d_name, NULL, 10), SIGSTOP);
-    closedir(threads);
+    require_ok(kill(pid, SIGSTOP));
     require_ok(waitid(P_PID, (id_t)pid, &info, WSTOPPED));
 }
 

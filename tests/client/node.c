@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -150,6 +151,22 @@ long node_count(const struct node *node, const char *path)
 long node_logged(const struct node *node, const char *part)
 {
     return count_lines(node->log, part, false);
+}
+
+pid_t node_worker(const struct node *node)
+{
+    char pattern[48];
+    glob_t names;
+    pid_t worker = 0;
+
+    snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/comm", node->pid);
+    require_ok(glob(pattern, 0, NULL, &names));
+    for (char **name = names.gl_pathv; *name && worker == 0; name++)
+        if (count_lines(*name, "caild-worker", false) > 0)
+            worker = (pid_t)strtol(*name + strcspn(pattern, "*"), NULL, 10);
+    globfree(&names);
+    require(worker > 0);
+    return worker;
 }
 
 long node_descriptors(const struct node *node)

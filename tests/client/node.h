@@ -34,6 +34,9 @@ long node_count(const struct node *node, const char *path);
 /* How many lines of its log hold @part. */
 long node_logged(const struct node *node, const char *part);
 
+/* The thread id of its first worker. */
+pid_t node_worker(const struct node *node);
+
 long node_descriptors(const struct node *node);
 long node_client_mappings(const struct node *node);
 long node_resident_kib(const struct node *node);

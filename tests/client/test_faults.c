@@ -1,6 +1,8 @@
 /* Ranks that die, leave or are late, and daemons that die, stop or freeze. */
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
 
 #include "libcail-client/group.h"
 #include "proto/progress.h"
@@ -258,7 +260,7 @@ TEST(a_stopping_daemon_hands_calls_back)
     job_finish(job);
 }
 
-#define INTERRUPTED_BYTES (24 * MIB)
+#define INTERRUPTED_BYTES MIB
 #define SENTINEL 0x5a
 
 /* The test's own process is the only rank, so that it can time the freeze. */
@@ -284,29 +286,30 @@ static void post(struct interrupted *call)
                                CAIL_SUM, &call->request));
 }
 
+/* The moment is too short to hit with a signal, so the worker is stepped to it. */
 static void freeze_in_mid_write(struct interrupted *call)
 {
+    pid_t worker = node_worker(&call->node);
     uint64_t deadline = clock_now() + PATIENCE_NS;
 
-    for (post(call);; usleep(50)) {
-        require(clock_now() < deadline);
-        if (group_progress(call->group) & PROGRESS_WRITING) {
-            child_freeze(call->node.pid);
-            if (group_progress(call->group) & PROGRESS_WRITING)
-                return;
-            child_thaw(call->node.pid);
-        }
-        int r = cail_test(call->request);
-        require(r == 0 || r == -EINPROGRESS);
-        if (r == 0)
-            post(call);
+    skip_because(ptrace(PTRACE_SEIZE, worker, 0, 0) < 0, "ptrace is not permitted");
+    require_ok(ptrace(PTRACE_INTERRUPT, worker, 0, 0));
+    require_equal(waitpid(worker, NULL, __WALL), worker);
+    post(call);
+    while (!(group_progress(call->group) & PROGRESS_WRITING) && clock_now() < deadline) {
+        require_ok(ptrace(PTRACE_SINGLESTEP, worker, 0, 0));
+        require_equal(waitpid(worker, NULL, __WALL), worker);
     }
+    require_ok(tgkill(call->node.pid, worker, SIGSTOP));
+    require_ok(ptrace(PTRACE_DETACH, worker, 0, 0));
+    child_freeze(call->node.pid);
+    require(group_progress(call->group) & PROGRESS_WRITING);
 }
 
 static struct interrupted interrupt(unsigned manner, bool in_mid_write)
 {
     const struct cail_group_spec spec = { .size = 1, .allgather = gather_alone };
-    struct interrupted call = { .node = node_start(SHORT_TIMEOUT), .manner = manner };
+    struct interrupted call = { .node = node_start(SHORT_TIMEOUT "workers = 1"), .manner = manner };
 
     require_ok(cail_connect(call.node.socket, &call.client));
     require_ok(cail_group_create(call.client, &spec, &call.group));
