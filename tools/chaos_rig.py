@@ -94,9 +94,11 @@ class Cluster:
         return json.loads(self.cailctl(node, query, "--json"))
 
     def offloaded_calls(self, node: int) -> int:
-        """For each of the node's ranks."""
+        """For each of the node's ranks. Device buffers count only if the daemon opened them."""
         stats = self.ask(node, "stats")
-        calls: int = stats["allreduce"]["calls"] + stats["alltoall"]["calls"]
+        calls: int = sum(
+            counts["paths"]["daemon_device"] if self.layout.memory == "device" else counts["calls"]
+            for counts in (stats["allreduce"], stats["alltoall"]))
         return calls // self.layout.node_of_rank.count(node)
 
     def groups_formed(self) -> tuple[int, int]:
@@ -249,7 +251,7 @@ class Job:
     def explain_failure(self, fault: str) -> str:
         """Name the documented case that has ended the job, or raise."""
         memory, output = self.cluster.layout.memory, self.output()
-        lost = re.search(rf"in place, {memory}\): .*overwriting part of its input", output)
+        lost = f"in place, {memory})" in output and "overwriting part of its input" in output
         if memory != "ordinary" and fault in ("kill", "freeze") and lost:
             return "input lost"
         if memory != "ordinary" and fault == "freeze" and "may yet write" in output:

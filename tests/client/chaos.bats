@@ -13,7 +13,8 @@ chaos() { TMPDIR=$TEST_DIR "$SOURCE/tools/chaos" --preload "$SHIM" "$@" 3>&-; }
     fi
     run -0 chaos --seed 1 --faults 28 --per-round 7 --clusters 4 --links "$links"
     assert_contains "$output" '28 faults'
-    [[ $output =~ $'\n'kill\ +[1-9] ]]
+    # Kills were made, and the jobs left CAIL for them.
+    grep -E '^kill +[1-9][0-9]* +[1-9]' <<<"$output"
 }
 
 @test "a wrong result fails the run" {
