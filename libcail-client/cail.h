@@ -93,8 +93,9 @@ int cail_group_create(struct cail_client *client, const struct cail_group_spec *
 /* Not collective. The group's requests must have been released. Takes NULL. */
 void cail_group_free(struct cail_group *group);
 
-/* How many daemons serve @group. */
+/* How many daemons serve @group, and the most ranks that one of them serves. */
 int cail_group_nodes(const struct cail_group *group);
+int cail_group_widest(const struct cail_group *group);
 
 /*
  * Collectives. All ranks make the same calls in the same order; a blocking call does not match

@@ -29,6 +29,11 @@ int cail_group_nodes(const struct cail_group *group)
     return (int)group->layout.nodes;
 }
 
+int cail_group_widest(const struct cail_group *group)
+{
+    return (int)group->layout.widest;
+}
+
 void group_stop(struct cail_group *group, enum cail_cause cause, const char *reason)
 {
     struct seat *leader = group->leader;

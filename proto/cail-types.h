@@ -88,10 +88,11 @@ enum cail_bypass {
     CAIL_BYPASS_INTERCOMMUNICATOR,
     CAIL_BYPASS_INVALID,
     CAIL_BYPASS_NO_DAEMON,
-    CAIL_BYPASS_REFUSED,      /* a daemon answered, but the group could not be formed */
-    CAIL_BYPASS_NO_AGREEMENT, /* a non-blocking call on a communicator not set up for it */
-    CAIL_BYPASS_NOT_BUILT,    /* the algorithm was disabled at compile time */
-    CAIL_BYPASS_RESCUED,      /* offloaded, failed, and finished natively */
+    CAIL_BYPASS_REFUSED,        /* a daemon answered, but the group could not be formed */
+    CAIL_BYPASS_NO_AGREEMENT,   /* a non-blocking call on a communicator not set up for it */
+    CAIL_BYPASS_NOT_BUILT,      /* the algorithm was disabled at compile time */
+    CAIL_BYPASS_RESCUED,        /* offloaded, failed, and finished natively */
+    CAIL_BYPASS_TOO_MANY_RANKS, /* for a non-blocking call: see struct cail_tuning */
     CAIL_BYPASS_COUNT
 };
 
@@ -112,15 +113,17 @@ struct cail_tuning {
     uint64_t alltoall_network_min; /* in place of alltoall_min, for groups that span nodes */
     uint64_t alltoall_network_max;
     uint64_t nprocs_threshold; /* accepted and reported; decides nothing */
+    /* A worker alone runs a non-blocking call; past this many ranks on a node it is slower. */
+    uint64_t iallreduce_ranks_max;
+    uint64_t ialltoall_ranks_max;
 
-    uint64_t reserved[6]; /* zero */
+    uint64_t reserved[4]; /* zero */
 };
 
 #define CAIL_TUNING_DEFAULTS                                                                       \
     {                                                                                              \
         .small_threshold = 262144, .bruck_max = 2048, .alltoall_private_max = 524288,              \
-        .allreduce_min = 32768, .alltoall_network_min = 1024, .alltoall_network_max = 65536,       \
-        .nprocs_threshold = 4                                                                      \
+        .allreduce_min = 32768, .nprocs_threshold = 4, .iallreduce_ranks_max = 4                   \
     }
 
 #endif

@@ -116,7 +116,7 @@ const char *bypass_name(unsigned reason)
     static const char *const names[CAIL_BYPASS_COUNT] = {
         "too_small",         "too_large",         "unsupported_type", "unsupported_op",
         "intercommunicator", "invalid_arguments", "no_daemon",        "refused",
-        "no_agreement",      "not_built",         "rescued",
+        "no_agreement",      "not_built",         "rescued",          "too_many_ranks",
     };
     return NAME_OF(reason, names);
 }

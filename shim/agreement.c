@@ -77,7 +77,7 @@ static struct size_range alltoall_range(const struct comm *comm)
     if (comm->nodes > 1)
         return (struct size_range){ network_min, tuning->alltoall_network_max };
     /* Until a group has shown which rule applies, a call that either would take forms one. */
-    if (comm->nodes == 0 && network_min < local_min)
+    if (comm->nodes == 0 && network_min < local_min && tuning->alltoall_network_max > 0)
         return (struct size_range){ network_min, UINT64_MAX };
     return (struct size_range){ local_min, UINT64_MAX };
 }
@@ -175,6 +175,7 @@ static void form_group(struct comm *comm, const struct ballot *ballot)
     int r = cail_group_create(comm->connection->client, &spec, &comm->group);
     if (r == 0) {
         comm->nodes = cail_group_nodes(comm->group);
+        comm->widest = cail_group_widest(comm->group);
         set_ranges(comm);
         return;
     }
@@ -191,7 +192,9 @@ static void form_group(struct comm *comm, const struct ballot *ballot)
 /* Across nodes a call ends with a vote, which every MPI call of a rank has to advance. */
 static bool shadow_is_of_use(const struct comm *comm)
 {
-    return comm->offloaded[CAIL_ALLTOALL].max > 0 && (FAMILY_ALWAYS_PROGRESSES || comm->nodes <= 1);
+    bool offloads =
+        comm->offloaded[CAIL_ALLREDUCE].max > 0 || comm->offloaded[CAIL_ALLTOALL].max > 0;
+    return offloads && (FAMILY_ALWAYS_PROGRESSES || comm->nodes <= 1);
 }
 
 static void equip(struct comm *comm, const struct ballot *ballot, bool for_blocking,

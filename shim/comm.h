@@ -25,7 +25,7 @@ struct comm {
     bool provisional; /* a rank's variables may yet change: agree again */
     bool missed;      /* a non-blocking call went native for want of a group or a shadow */
     bool report;
-    int nodes; /* 0 until a group has been formed */
+    int nodes, widest; /* 0 until a group has been formed */
     struct size_range offloaded[CAIL_COLLECTIVE_COUNT];
     struct cail_group *group;
     enum cail_bypass absence; /* why there is no group */

@@ -26,6 +26,8 @@ static const char *const explanations[CAIL_BYPASS_COUNT] = {
     [CAIL_BYPASS_NO_AGREEMENT] = "non-blocking, on a communicator not set up for that",
     [CAIL_BYPASS_NOT_BUILT] = "the algorithm was disabled at compile time",
     [CAIL_BYPASS_RESCUED] = "offloaded, interrupted and finished natively",
+    [CAIL_BYPASS_TOO_MANY_RANKS] =
+        "non-blocking, with more ranks on a node than one worker serves well",
 };
 
 static bool enabled;

@@ -56,11 +56,23 @@ enum cail_bypass route_inspect(const struct comm *comm, struct call *call)
                                               : inspect_alltoall(comm, call);
 }
 
+static bool too_wide_for_nonblocking(const struct comm *comm, enum cail_collective collective)
+{
+    const struct cail_tuning *tuning = &comm->tuning;
+    uint64_t widest = comm->widest > 0 ? (uint64_t)comm->widest : 1;
+
+    if (collective == CAIL_ALLREDUCE)
+        return widest > tuning->iallreduce_ranks_max;
+    return widest > tuning->ialltoall_ranks_max && tuning->alltoall_algorithm == CAIL_AUTO;
+}
+
 enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool blocking)
 {
     if (comm->agreed && !agreement_covers(comm, call))
         return call->recv.bytes < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
                                                                         : CAIL_BYPASS_TOO_LARGE;
+    if (comm->agreed && !blocking && too_wide_for_nonblocking(comm, call->collective))
+        return CAIL_BYPASS_TOO_MANY_RANKS;
     if (comm->skips > 0 && blocking && call->collective == CAIL_ALLTOALL &&
         call->recv.bytes > comm->tuning.alltoall_private_max) {
         comm->skips--;

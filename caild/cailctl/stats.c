@@ -61,7 +61,11 @@ static void print_details(json_t *stats, double seconds, const char *per)
         print_counts(words("Buffers of %s", collective_name(i)).text, get(collective, "paths"));
         print_counts(words("Ran %s natively", collective_name(i)).text, get(collective, "native"));
     }
-    print_counts("Groups stopped", get(stats, "groups.stopped"));
+    /* Every healthy group ends by a member leaving. */
+    json_t *stopped = json_deep_copy(get(stats, "groups.stopped"));
+    json_object_del(stopped, cause_name(CAIL_CAUSE_MEMBER_LEFT));
+    print_counts("Groups stopped", stopped);
+    json_decref(stopped);
     if (get_integer(stats, "clients.refused") > 0)
         printf("Clients refused: %s\n", format_count(get_integer(stats, "clients.refused")).text);
 

@@ -128,6 +128,8 @@ const struct option_spec config_options[] = {
     { TUNING(alltoall_network_min, BYTES), .max = UINT64_MAX },
     { TUNING(alltoall_network_max, BYTES), .max = UINT64_MAX },
     { TUNING(bruck_max, BYTES), .max = UINT64_MAX },
+    { TUNING(iallreduce_ranks_max, COUNT), .max = INT32_MAX },
+    { TUNING(ialltoall_ranks_max, COUNT), .max = INT32_MAX },
 
     { ROW("limits", "max_connections", max_connections, COUNT), .min = 1, .max = 1048576 },
     { ROW("limits", "max_groups", max_groups, COUNT), .min = 1, .max = 16777216 },

@@ -116,6 +116,7 @@ static void fail_to_form(struct rank *rank)
     rank->client = NULL;
     require_ok(checked_allreduce(rank, 1000, NONBLOCKING));
     require_equal(cail_group_nodes(rank->group), 1);
+    require_equal(cail_group_widest(rank->group), rank->size);
 }
 
 TEST(all_ranks_fail_to_form_a_group_alike)

@@ -6,7 +6,7 @@ load common
 
 export CAIL_MIN_MSG_SIZE=0
 
-# sweep_nodes NODES MAP, where MAP lists each rank's node
+# sweep_nodes NODES MAP RANKS-WITH-COMPANY, where MAP lists each rank's node
 sweep_nodes() {
     local commas=${2//[^,]/} algorithm reduce exchange
     local ranks=$((${#commas} + 1))
@@ -17,16 +17,18 @@ sweep_nodes() {
             run -0 cluster_run "$ranks" "$2" "$PROGRAMS/sweep" types sizes bits ${exchange:+alltoall}
         count_sweep "$ranks"
         assert_offloaded "$allreduces" "$alltoalls" "$reduce" "${exchange:-pairwise}"
+        # Ranks that share a node combine their inputs themselves; a lone rank has the daemon do it.
+        assert_cluster_counter .allreduce.paths.assisted_staged $((allreduces / ranks * $3))
         on_node $(($1 - 1)) assert_counter '.network | "\(.transport) \(.messages_sent > 0)"' \
             "tcp true"
         stop_cluster
     done
 }
 
-@test "2 nodes of 3 and 1 ranks" { sweep_nodes 2 0,1,0,0; }
-@test "3 nodes of 2, 2 and 1 ranks" { sweep_nodes 3 2,0,1,0,1; }
-@test "5 nodes of 1 to 3 ranks" { sweep_nodes 5 3,1,4,1,0,2,1; }
-@test "8 nodes of 1 and 2 ranks" { sweep_nodes 8 7,2,5,0,3,6,1,4,2; }
+@test "2 nodes of 3 and 1 ranks" { sweep_nodes 2 0,1,0,0 3; }
+@test "3 nodes of 2, 2 and 1 ranks" { sweep_nodes 3 2,0,1,0,1 4; }
+@test "5 nodes of 1 to 3 ranks" { sweep_nodes 5 3,1,4,1,0,2,1 3; }
+@test "8 nodes of 1 and 2 ranks" { sweep_nodes 8 7,2,5,0,3,6,1,4,2 2; }
 
 @test "auto changes algorithm with the size, and the bits are the same in every run" {
     start_cluster 3

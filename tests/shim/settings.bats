@@ -26,11 +26,24 @@ load jobs
 @test "across nodes alltoall has its own range, which a forced algorithm lifts" {
     start_cluster 2
     cluster_run 2 block "$CASES" three_alltoalls
+    assert_total .alltoall.native.too_large 6
+    CAIL_ALLTOALL_NETWORK_MIN=1024 CAIL_ALLTOALL_NETWORK_MAX=65536 \
+        cluster_run 2 block "$CASES" three_alltoalls
     assert_total .alltoall.native.too_small 2
     assert_total .alltoall.calls 2
-    assert_total .alltoall.native.too_large 2
+    assert_total .alltoall.native.too_large 8
     CAIL_ALLTOALL_ALGO=bruck cluster_run 2 block "$CASES" three_alltoalls
     assert_total .alltoall.calls 8
+}
+
+@test "a non-blocking call is offloaded only up to a number of ranks on a node" {
+    start_daemon tuning.allreduce_min=1
+    mpi_run 4 "$CASES" one_request
+    assert_total .allreduce.nonblocking_calls 4
+    mpi_run 5 "$CASES" one_request
+    assert_total .allreduce.native.too_many_ranks 5
+    CAIL_IALLREDUCE_RANKS_MAX=5 mpi_run 5 "$CASES" one_request
+    assert_total .allreduce.nonblocking_calls 9
 }
 
 @test "a job's variables win over the site's settings, and those over the defaults" {
