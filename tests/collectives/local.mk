@@ -1,6 +1,6 @@
 # These link the shim, so that they test CAIL also when nothing is preloaded.
 collective_cppflags = $(AM_CPPFLAGS) $(MPI_CFLAGS)
-collective_libs = tests/collectives/libsupport.la shim/libcail.la $(MPI_LIBS) -lm
+collective_libs = tests/collectives/libsupport.la shim/libcail.la libcail-client/libcail-client.la $(MPI_LIBS) -lm
 
 noinst_LTLIBRARIES += tests/collectives/libsupport.la
 tests_collectives_libsupport_la_SOURCES = \
