@@ -243,7 +243,7 @@ static int serve_one(struct client *client)
             user_warn(client->user, "refused a client", err.text);
     }
     client_close(client, true);
-    return r;
+    return -ECONNRESET;
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *client)
@@ -260,8 +260,9 @@ static int attach(struct client *client, struct error *err)
 
     if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) <
         0)
-        return error_set(err, -errno, "cannot identify the client: %m");
+        return error_set(err, -EPERM, "cannot identify the client: %m");
     client->pid = peer.pid;
+    users_forget_idle(daemon, clock_now());
     client->user = user_ref(daemon, peer.uid);
     if (!client->user)
         return error_set(err, -ENOMEM, "caild is out of memory");

@@ -291,7 +291,7 @@ void daemon_done(struct daemon *daemon)
         _exit(daemon->exit_status);
 
     clients_close_all(daemon);
-    users_done(daemon);
+    users_forget_idle(daemon, UINT64_MAX);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_done(&daemon->workers[i]);
     free(daemon->workers);

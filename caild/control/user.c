@@ -8,8 +8,7 @@
 
 #define COMMANDS_PER_SECOND 100
 
-/* Not before its rates have run out, or connecting anew would reset them. */
-static void forget_idle_users(struct daemon *daemon, uint64_t now)
+void users_forget_idle(struct daemon *daemon, uint64_t now)
 {
     for (struct user *next, *user = LIST_FIRST(&daemon->users); user; user = next) {
         next = LIST_NEXT(user, link);
@@ -20,16 +19,10 @@ static void forget_idle_users(struct daemon *daemon, uint64_t now)
     }
 }
 
-void users_done(struct daemon *daemon)
-{
-    forget_idle_users(daemon, UINT64_MAX);
-}
-
 struct user *user_ref(struct daemon *daemon, uid_t uid)
 {
     struct user *user;
 
-    forget_idle_users(daemon, clock_now());
     LIST_FOREACH(user, &daemon->users, link)
         if (user->account.uid == uid)
             break;

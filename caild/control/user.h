@@ -17,7 +17,9 @@ struct user {
 /* NULL without memory. */
 struct user *user_ref(struct daemon *daemon, uid_t uid);
 void user_unref(struct user *user);
-void users_done(struct daemon *daemon);
+
+/* A user outlives the last reference by a second, or connecting anew would reset the rates. */
+void users_forget_idle(struct daemon *daemon, uint64_t now);
 
 /* Whether the user may reload and drain, and see every job. */
 bool user_is_administrator(const struct user *user);

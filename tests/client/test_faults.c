@@ -158,6 +158,8 @@ TEST(a_group_can_be_freed_after_billions_of_calls)
     RUN_JOB(wrap_the_ticks, 2, &node);
 }
 
+#define LATE_JOBS 3
+
 static void come_late(struct rank *rank)
 {
     if (rank->index == 1)
@@ -183,16 +185,16 @@ TEST(a_late_rank_causes_no_error_and_blocks_no_link)
 {
     struct node nodes[] = { node_start(SHORT_TIMEOUT NODE_LISTENS),
                             node_start(SHORT_TIMEOUT NODE_LISTENS) };
-    struct job *late[] = {
+    struct job *late[LATE_JOBS] = {
         START_JOB(come_late, 2, nodes),
         START_JOB(come_late, 2, nodes, .parameter = NONBLOCKING | SHARED),
         START_JOB(come_late, 2, nodes, .node_count = 2),
     };
     struct job *busy = START_JOB(rank_work, 2, nodes, .node_count = 2);
 
-    require_soon(all_have_stalled(nodes, LENGTH(late), 2.5));
+    require_soon(all_have_stalled(nodes, LATE_JOBS, 2.5));
     job_require_progress(busy);
-    for (size_t i = 0; i < LENGTH(late); i++)
+    for (size_t i = 0; i < LATE_JOBS; i++)
         job_quit(late[i]);
     job_quit(busy);
     require_equal(node_count(nodes, "network.connections"), 1);

@@ -165,6 +165,7 @@ TEST(a_full_descriptor_table_is_named_and_harms_no_running_job)
     node_stop(&node);
 }
 
+#define CHURNERS 4
 #define CONNECTIONS_AT_ONCE 100
 
 /* Every other one is closed; the rest are killed with a group and a call each. */
@@ -189,12 +190,12 @@ static void connect_and_die(struct rank *rank)
 
 static void churn(const struct node *node, int connections)
 {
-    struct job *jobs[4];
+    struct job *jobs[CHURNERS];
 
-    for (; connections > 0; connections -= (int)LENGTH(jobs) * CONNECTIONS_AT_ONCE) {
-        for (size_t i = 0; i < LENGTH(jobs); i++)
+    for (; connections > 0; connections -= CHURNERS * CONNECTIONS_AT_ONCE) {
+        for (size_t i = 0; i < CHURNERS; i++)
             jobs[i] = START_JOB(connect_and_die, 1, node, .unconnected = true);
-        for (size_t i = 0; i < LENGTH(jobs); i++) {
+        for (size_t i = 0; i < CHURNERS; i++) {
             require_equal(child_wait(jobs[i]->pids[0]), 128 + SIGKILL);
             jobs[i]->pids[0] = 0;
             job_finish(jobs[i]);
@@ -225,6 +226,8 @@ TEST(ten_thousand_connections_leave_nothing_behind)
     node_stop(&node);
 }
 
+#define JOBS 32
+
 static void call_with_all_others(struct rank *rank)
 {
     rank_pause(rank);
@@ -238,17 +241,17 @@ static void call_with_all_others(struct rank *rank)
 TEST(many_jobs_run_at_once)
 {
     struct node node = node_start("");
-    struct job *jobs[32];
+    struct job *jobs[JOBS];
 
-    for (size_t i = 0; i < LENGTH(jobs); i++) {
+    for (size_t i = 0; i < JOBS; i++) {
         jobs[i] = START_JOB(call_with_all_others, 8, &node, .parameter = (long)i);
         job_await_pause(jobs[i]);
     }
     require_equal(node_count(&node, "clients.connected"), 256);
-    require_equal(node_count(&node, "groups.active"), 32);
-    for (size_t i = 0; i < LENGTH(jobs); i++)
+    require_equal(node_count(&node, "groups.active"), JOBS);
+    for (size_t i = 0; i < JOBS; i++)
         job_resume(jobs[i]);
-    for (size_t i = 0; i < LENGTH(jobs); i++)
+    for (size_t i = 0; i < JOBS; i++)
         job_finish(jobs[i]);
     require_equal(node_count(&node, "allreduce.paths.daemon_shared"), 256);
     require_equal(node_count(&node, "alltoall.calls"), 3 * 256);

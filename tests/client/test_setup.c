@@ -151,15 +151,17 @@ TEST(a_group_needs_linked_daemons_and_one_user)
     node_stop(&nodes[0]);
 }
 
+#define GROUPS 2000
+
 static void hold_thousands_of_groups(struct rank *rank)
 {
-    static struct cail_group *groups[2000];
+    static struct cail_group *groups[GROUPS];
     struct rank view = *rank;
 
-    for (size_t i = 0; i < LENGTH(groups); i++)
+    for (size_t i = 0; i < GROUPS; i++)
         require_ok(rank_form_group(rank, &groups[i]));
     rank_pause(rank);
-    for (size_t i = 0; i < LENGTH(groups); i++) {
+    for (size_t i = 0; i < GROUPS; i++) {
         view.group = groups[i];
         if (i % 20 == 0)
             require_ok(checked_allreduce(&view, 100 + i, i % 3 ? 0 : NONBLOCKING));
@@ -188,7 +190,7 @@ TEST(thousands_of_groups_come_and_go)
     struct job *job = START_JOB(hold_thousands_of_groups, 2, &node);
 
     job_await_pause(job);
-    require_equal(node_count(&node, "groups.active"), 2001);
+    require_equal(node_count(&node, "groups.active"), GROUPS + 1);
     job_resume(job);
     job_finish(job);
     RUN_JOB(outnumber_the_seats, 1, &node);
