@@ -68,7 +68,8 @@ void rank_init(struct rank *rank, struct job *job, struct node *node)
     rank->client.segment = process->segment;
     rank->client.heap = &rank->heap;
     rank->client.socket = rank->client.doorbell = system_descriptor(rank);
-    rank->client.timeout_ns = TIMEOUT_NS;
+    /* Ranks may give up on a frozen daemon while its peers still trust it. */
+    rank->client.timeout_ns = draw(2) ? TIMEOUT_NS : TIMEOUT_NS / 4;
     rank->group.client = &rank->client;
     rank->group.rank = (uint32_t)(rank - job->ranks);
     rank->group.seat = &process->seat;

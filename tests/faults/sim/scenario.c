@@ -188,7 +188,7 @@ static unsigned strike_node(enum fault fault, struct node *node, uint64_t *rando
         node_kill(node);
         return CAUSE(DAEMON_LOST) | CAUSE(LINK_LOST);
     }
-    if (freeze_ns < TIMEOUT_NS / 4 && world.faults == 1)
+    if (freeze_ns < TIMEOUT_NS / 5 && world.faults == 1)
         return 0;
     return CAUSE(DAEMON_LOST) | CAUSE(LINK_LOST);
 }

@@ -1,5 +1,6 @@
 /* What the product's code gets in place of the system's. The linker's --wrap sends it here. */
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "caild/engine/memory.h"
@@ -69,6 +70,13 @@ int __wrap_poll(struct pollfd *socket, nfds_t count, int timeout)
 {
     (void)count, (void)timeout;
     return rank_at(socket->fd)->node->dead;
+}
+
+/* The wires have no descriptors. */
+int __wrap_epoll_wait(int epoll, struct epoll_event *events, int count, int timeout)
+{
+    (void)epoll, (void)events, (void)count, (void)timeout;
+    return 0;
 }
 
 int __wrap_eventfd_write(int doorbell, eventfd_t value)
