@@ -122,7 +122,7 @@ static int act_on_offers(const struct pass *pass, uint32_t offers)
         return -EOPNOTSUPP;
     if (offers == OFFER_SHARED) {
         pass->method->share(pass);
-        return barrier(pass->group);
+        return barrier_after_writes(pass->group);
     }
     if (offers & OFFER_SHARED) {
         pass->method->stage_first(pass);

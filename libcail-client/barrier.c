@@ -65,3 +65,13 @@ int barrier(struct cail_group *group)
         atomic_store_explicit(&group->seat->waiting_since, 0, memory_order_relaxed);
     return r;
 }
+
+int barrier_after_writes(struct cail_group *group)
+{
+    struct waiter waiter = { 0 };
+    int r = barrier(group);
+
+    for (uint32_t i = 0; r < 0 && i < group->fellow_count; i++)
+        await_fellow(group, &group->fellows[i], &waiter);
+    return r;
+}
