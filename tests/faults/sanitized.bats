@@ -21,7 +21,7 @@ need_clang() {
 @test "ranks, workers and the control thread have no data race, and a planted one is seen" {
     need_clang thread main
     make -s -j "$(nproc)" -f "$SOURCE/tests/faults/sanitized.mk" BUILD="$BUILD" races
-    cailctl keygen key
+    (umask 077 && head -c 32 /dev/urandom >key)
     export TSAN_OPTIONS=halt_on_error=1
 
     # With more address randomisation than it expects, the sanitizer cannot place its memory.

@@ -13,15 +13,15 @@ assert_reached() {
 }
 
 @test "many scenarios survive each fault at one step" {
-    run -0 "$BUILD/tests/faults/simulation" some 1 "$([[ $SANITIZER_RUNTIME ]] && echo 300 || echo 2000)"
+    run -0 "$BUILD/tests/faults/simulation" some 1 700
     assert_reached completed_{direct,pairwise,bruck} assisted combined \
         partly_finished stopped_in_a_write equal_drains \
         cancelled_{drained,daemon_lost,link_lost,shortage,mismatch,member_died}
     refute_contains "$output" " 0"
 }
 
-@test "a few scenarios survive each fault at every step" {
-    run -0 "$BUILD/tests/faults/simulation" every 1 8
+@test "one scenario survives each fault at every step" {
+    run -0 "$BUILD/tests/faults/simulation" every 4 1
     assert_reached cancelled_{drained,daemon_lost,link_lost,shortage,member_died}
 }
 

@@ -13,7 +13,7 @@ struct wire_settings {
 };
 
 /* No network is attached. */
-void wires_reset(const struct wire_settings *settings, uint64_t seed);
+void wires_reset(const struct wire_settings *fresh, uint64_t seed);
 /* The network of node number @node, for network_free(). */
 struct network *wires_attach(uint32_t node, const char *key_file, uint64_t timeout_ns,
                              const struct network_events *events);

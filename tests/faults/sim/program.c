@@ -31,8 +31,7 @@ static void start_call(struct rank *rank)
 {
     bool blocking = rank->job->blocking[rank->started];
     struct attempt *attempt = &rank->attempts[rank->started++];
-    /* Some ways to run a call need every rank's buffers to be shared. */
-    bool all_shared = attempt->call.bytes % 3 == 0;
+    bool all_shared = rank->job->all_shared;
     uint32_t tick = rank->group.tick;
 
     attempt->bytes = attempt->call.bytes * call_blocks(&attempt->call, &rank->job->layout);

@@ -6,21 +6,23 @@
 
 #define CAUSE(name) (1U << CAIL_CAUSE_##name)
 
-static struct call draw_call(const struct layout *layout)
+static struct call draw_call(const struct layout *layout, bool assisted)
 {
     struct call call;
 
     do {
         call = (struct call){ .collective = (uint8_t)draw(CAIL_COLLECTIVE_COUNT),
                               .algorithm = (uint8_t)draw(CAIL_ALGORITHM_COUNT) };
+        if (layout->nodes == 1 && draw(2))
+            call.algorithm = CAIL_DIRECT;
         call.type = call.collective == CAIL_ALLREDUCE ? CAIL_UINT32 : CAIL_UINT8;
     } while (call_check(&call, layout) < 0);
 
     size_t element = type_size(call.type), chunk = call_chunk_bytes(&call, layout) / element;
     size_t chunks = world.chunk_bytes[call.collective] > 0 ? draw(2) * draw(12) : draw(3);
     /* Ranks that assist on one node cut a call by sizes of their own. */
-    if (call.algorithm == CAIL_DIRECT && draw(2))
-        chunk = (size_t)256 << draw(draw(16) == 0 ? 10 : 5);
+    if (assisted && call.algorithm == CAIL_DIRECT && draw(4) > 0)
+        chunk = (size_t)2048 << draw(draw(32) == 0 ? 7 : 2);
     size_t rest = draw(2) ? draw(chunk) : draw(3);
     call.bytes = max_size(chunks * chunk + rest, 1) * element;
     return call;
@@ -63,10 +65,11 @@ static void draw_job(struct job *job)
     draw_layout(job);
     job->mismatched_call = CALLS_MAX;
     job->call_count = 1 + draw(CALLS_MAX);
-    job->assist = draw(2);
+    job->assist = draw(3) > 0;
+    job->all_shared = draw(3) == 0;
     for (unsigned i = 0; i < job->call_count; i++) {
-        job->calls[i] = draw_call(&job->layout);
         job->blocking[i] = draw(3) > 0;
+        job->calls[i] = draw_call(&job->layout, job->assist && job->blocking[i]);
     }
     for_each_rank(rank, job) {
         rank_meet_fellows(rank);
@@ -96,7 +99,7 @@ static void draw_mismatch(struct job *job)
     const struct rank *odd = &job->ranks[draw(job->layout.ranks)];
     bool whole_node = job->layout.nodes > 1 && draw(4) > 0;
     unsigned index = draw(job->call_count);
-    struct call other = draw(2) ? draw_call(&job->layout) : job->calls[index];
+    struct call other = draw(2) ? draw_call(&job->layout, false) : job->calls[index];
 
     if (call_equal(&other, &job->calls[index]))
         other.bytes += sizeof(uint32_t);

@@ -48,7 +48,7 @@ bool __wrap_waiter_pause(struct waiter *waiter, struct cail_group *group, void *
 static void preempt(void)
 {
     if (world.acting && draw(2))
-        rank_pause(soon() + (uint64_t)draw(2) * 4 * world.jitter_ns, (struct wait){ 0 });
+        rank_pause(soon() + (draw(8) == 0 ? 2 * NAP_NS : 0), (struct wait){ 0 });
 }
 
 void __real_reduce(const struct reduction *job);

@@ -93,6 +93,7 @@ struct job {
     bool blocking[CALLS_MAX];
     unsigned call_count;
     unsigned mismatched_call; /* or CALLS_MAX */
+    bool all_shared;          /* some ways to run a call need every rank's buffers in the heap */
     bool assist, has_late_rank, has_dead_rank, formed, abandoned;
     unsigned causes; /* a bit for each one that a rank may see */
     struct rank ranks[RANKS_MAX];
