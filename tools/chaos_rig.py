@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 CAIL_CLUSTER = Path(__file__).resolve().with_name("cail-cluster")
-TIMEOUT = 1  # the daemons' setting
 PATIENCE = 120  # seconds; the machine may be very busy
 TALLY = struct.Struct("3Q")  # struct tally of chaos_job.c: calls, wrong, pause_us
 DAWDLE_US = 10000
@@ -62,14 +61,15 @@ class Layout:
 
 
 class Cluster:
-    def __init__(self, folder: Path, number: int, layout: Layout, links: str) -> None:
+    def __init__(self, folder: Path, number: int, layout: Layout, links: str, timeout: int) -> None:
+        self.timeout = timeout
         self.folder = folder
         self.layout = layout
         self.links = links
         self.prefix = "10.77.0." if links == "soft-roce" else f"10.{number >> 8 & 255}.{number & 255}."
 
     def start(self) -> None:
-        options = ["--set", f"daemon.timeout={TIMEOUT}",
+        options = ["--set", f"daemon.timeout={self.timeout}",
                    "--set", f"daemon.assist={'on' if self.layout.assist else 'off'}",
                    "--transport", "rdma" if self.links == "soft-roce" else "tcp"]
         if self.links != "none":
