@@ -259,7 +259,8 @@ static int open_group(struct formation *f)
     size_t wanted = group->assist ? group->layout.widest : 1;
     group->fellows = calloc(wanted, sizeof(*group->fellows));
     group->sources = calloc(wanted, sizeof(*group->sources));
-    group->targets = calloc(wanted, sizeof(*group->targets));
+    /* A slice has two targets, even where there is one rank. */
+    group->targets = calloc(wanted + 1, sizeof(*group->targets));
     if (!group->fellows || !group->sources || !group->targets)
         return error_set(&f->err, -ENOMEM, "out of memory");
 

@@ -31,6 +31,7 @@ TEST(every_path_gives_the_right_result)
     RUN_JOB(every_manner, 3, nodes, .node_count = 2);
     require_equal(node_count(&nodes[1], "alltoall.calls"), 64);
     require(node_count(&nodes[1], "network.messages_sent") > 0);
+    RUN_JOB(every_manner, 1, nodes);
     node_stop(&nodes[0]);
     node_stop(&nodes[1]);
 }
