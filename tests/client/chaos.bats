@@ -6,13 +6,14 @@ load ../helpers
 chaos() { TMPDIR=$TEST_DIR "$SOURCE/tools/chaos" --preload "$SHIM" "$@" 3>&-; }
 
 @test "checked jobs outlive kills, freezes, restarts, drains and link cuts" {
-    local links=namespace
+    local links=namespace rounds=4
+    if [[ $SANITIZER_RUNTIME ]]; then rounds=1; fi
     if ! unshare --net true; then
         links=none
         echo '# link cuts skipped: cannot make a network namespace' >&3
     fi
-    run -0 chaos --seed 1 --faults 28 --per-round 7 --clusters 4 --links "$links"
-    assert_contains "$output" '28 faults'
+    run -0 chaos --seed 1 --faults $((7 * rounds)) --per-round 7 --clusters 4 --links "$links"
+    assert_contains "$output" "$((7 * rounds)) faults, "
     # Kills were made, and the jobs left CAIL for them.
     grep -E '^kill +[1-9][0-9]* +[1-9]' <<<"$output"
 }

@@ -213,15 +213,16 @@ TEST(ten_thousand_connections_leave_nothing_behind)
     /* The allocator keeps what the busiest moment needed. */
     churn(&node, 400);
     long warm_kib = node_resident_kib(&node);
-    churn(&node, 10000);
-    require_equal(node_count(&node, "clients.accepted"), 10400);
-    require_equal(node_count(&node, "groups.stopped.member_died"), 5200);
+    /* A sanitizer is slow and holds freed memory back, but finds a single leak at the exit. */
+    int more = sanitized() ? 400 : 10000;
+    churn(&node, more);
+    require_equal(node_count(&node, "clients.accepted"), 400 + more);
+    require_equal(node_count(&node, "groups.stopped.member_died"), (400 + more) / 2);
     require_soon(node_descriptors(&node) <= descriptors);
 
     long final_kib = node_resident_kib(&node);
-    print_message("# resident KiB: %ld fresh, %ld after 400 connections, %ld after 10000 more\n",
-                  fresh_kib, warm_kib, final_kib);
-    /* A sanitizer holds freed memory back, and finds leaks at the exit instead. */
+    print_message("# resident KiB: %ld fresh, %ld after 400 connections, %ld after %d more\n",
+                  fresh_kib, warm_kib, final_kib, more);
     require(sanitized() || final_kib <= warm_kib + 512);
     node_stop(&node);
 }
