@@ -16,7 +16,7 @@ tests_bench_cail_bench_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS) -fopenmp-simd
 tests_bench_cail_bench_LDADD = tests/bench/libdriver.la proto/libproto.la $(MPI_LIBS) \
 	$(JANSSON_LIBS) -lm
 
-EXTRA_DIST += tools/compare tools/comparison.py tools/make-peer-bundle tools/plot
+EXTRA_DIST += tools/compare tools/comparison.py tools/growth tools/make-peer-bundle tools/plot
 EXTRA_DIST += tests/bench/bench.bats tests/bench/compare.bats
 
 # Built with `all`, since two areas use it. Without -rpath libtool would make only an archive.
