@@ -6,6 +6,9 @@
 #include "caild/engine/dispatch.h"
 #include "proto/minmax.h"
 
+/* Ahead of STALL_NS, so that the answers are there when the stall is first shown. */
+#define FIRST_REPORT_NS (STALL_NS / 2)
+
 /* A frame that came early, in an area of its own. */
 struct early {
     size_t payload_bytes;
@@ -177,6 +180,29 @@ static void send_arrivals(struct pipeline *pipeline, enum frame_kind kind, uint3
     peer_send(pipeline->exchange->remotes[node].peer, &frame, sizeof(frame), NULL, 0);
 }
 
+/*
+ * Charge another node's wait to the ranks here, once however many nodes ask. As soon as one of
+ * these ranks waits too, its own wait is charged instead: see intake.c and the client's barrier.
+ */
+static void charge_remote_wait(struct pipeline *pipeline, const struct frame *frame)
+{
+    struct exchange *exchange = pipeline->exchange;
+    uint64_t now = pipeline->engine->now;
+
+    if (frame->position < pipeline->committed)
+        return;
+    uint64_t since = exchange->last_asked > pipeline->last_moved
+                         ? exchange->last_asked
+                         : max_size(pipeline->last_moved, now - FIRST_REPORT_NS);
+    exchange->last_asked = now;
+
+    for (uint32_t i = 0; i < pipeline->member_count; i++)
+        if (!member_is_late(pipeline, &pipeline->members[i]))
+            return;
+    for (uint32_t i = 0; i < pipeline->member_count; i++)
+        pipeline->members[i].seat->caused_wait_ns += now - since;
+}
+
 static struct chunk *chunk_at(const struct pipeline *pipeline, uint64_t position)
 {
     for (unsigned i = 0; i < pipeline->chunk_count; i++)
@@ -205,8 +231,10 @@ void exchange_receive(struct pipeline *pipeline, const struct frame *frame, size
     }
     remote->arrivals = frame->arrivals;
     remote->arrivals_time = pipeline->engine->now;
-    if (frame->kind == FRAME_STALLED)
+    if (frame->kind == FRAME_STALLED) {
+        charge_remote_wait(pipeline, frame);
         send_arrivals(pipeline, FRAME_ARRIVALS, frame->from);
+    }
 }
 
 void exchange_report_stall(struct pipeline *pipeline)
@@ -214,8 +242,7 @@ void exchange_report_stall(struct pipeline *pipeline)
     struct exchange *exchange = pipeline->exchange;
     uint64_t now = pipeline->engine->now;
 
-    /* Ahead of STALL_NS, so that the answers are there when the stall is first shown. */
-    if (!pipeline_waiting(pipeline) || now - pipeline->last_moved < STALL_NS / 2 ||
+    if (!pipeline_waiting(pipeline) || now - pipeline->last_moved < FIRST_REPORT_NS ||
         now - exchange->last_stall_report < STALL_NS)
         return;
     exchange->last_stall_report = now;

@@ -6,6 +6,7 @@ load ../helpers
 load admin
 
 has_stall() { [[ $(cailctl stalls --json | jq '.stalls[0].ranks_waiting') == "$1" ]]; }
+has_caused_wait() { cailctl jobs --json | jq -e ".jobs[0].slowest.caused_wait_seconds >= $1"; }
 
 @test "stalls names the one sleeping rank among two nodes, from both" {
     start_cluster 2 --set "${TUNING[0]}"
@@ -49,6 +50,24 @@ has_stall() { [[ $(cailctl stalls --json | jq '.stalls[0].ranks_waiting') == "$1
         "[[\"a\\\"b?%s?[2J\",$EUID,2,1,$(<wake.pid)]]"
     assert_json "$output" '.jobs[0] | .slowest.caused_wait_seconds >= 1 and .bytes > 0' true
     assert_matches "$(cailctl jobs)" "^a\"b\?%s\?\[2J +$(id -un) +2 .* rank 1 \(pid $(<wake.pid)\) kept"
+    end_job
+}
+
+@test "jobs charges the wait of two other nodes once, on the late rank's node" {
+    start_cluster 3 --set "${TUNING[0]}"
+    cluster_run 4 0,0,1,2 "$JOB" "$TEST_DIR/stop" 2 "$TEST_DIR/wake" >job.log 2>&1 3>&- &
+    JOB_PID=$!
+    on_node 1 wait_until 30 has_caused_wait 2
+
+    run -0 on_node 1 cailctl jobs --json
+    assert_json "$output" '.jobs[0].slowest | [.rank, .pid]' "[2,$(<wake.pid)]"
+    local waited
+    waited=$(on_node 0 cailctl stalls --json | jq '.stalls[0].waiting_seconds')
+    assert_json "$output" ".jobs[0].slowest.caused_wait_seconds < $waited + 0.5" true
+    touch wake
+    on_node 0 await_more_calls
+    run ! on_node 0 has_caused_wait 2
+    run ! on_node 2 has_caused_wait 2
     end_job
 }
 
