@@ -5,6 +5,7 @@
 
 #include "caild/cailctl/doctor.h"
 #include "caild/config/options.h"
+#include "caild/config/placement.h"
 #include "caild/gpu/mps.h"
 #include "caild/link/address.h"
 #include "caild/link/key.h"
@@ -54,6 +55,7 @@ static struct finding check_config(const struct node *node)
     const char *path = node->config_path ? node->config_path : DEFAULT_CONFIG;
     char problems[512] = "";
     struct config config;
+    struct error err;
 
     FILE *out = fmemopen(problems, sizeof(problems) - 1, "w");
     int r = config_load(node->config_path, out, &config);
@@ -63,6 +65,8 @@ static struct finding check_config(const struct node *node)
         return fault(
             VERDICT_FAIL, words("%.*s", (int)strcspn(problems, "\n"), problems),
             words("correct it; \"caild --check-config -c %s\" lists every error", path).text);
+    if (placement_check_node(config.worker_cpus, &err) < 0)
+        return fault(VERDICT_FAIL, words("%s", err.text), "correct it, or set worker_cpus = any");
     return ok("no errors in %s and its drop-ins", path);
 }
 
@@ -84,35 +88,18 @@ static struct finding check_daemon(const struct node *node)
     return ok("caild %s serves at %s", version, node->arguments->socket);
 }
 
-static bool is_local(union address address)
-{
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    address_set_port(&address, 0);
-    bool bound = bind(fd, &address.any, address_bytes(&address)) == 0;
-    close(fd);
-    return bound;
-}
-
 static struct finding check_listen(const struct node *node)
 {
-    char text[ADDRESS_TEXT_MAX];
-    union address address;
     struct error err;
 
     if (!*node->config.listen)
         return skipped(NO_LISTEN);
-    if (address_parse(node->config.listen, &address, &err) < 0)
+    if (address_check_local(node->config.listen, &err) < 0)
         return fault_from(VERDICT_FAIL, err.text);
-    address_format(&address, text);
-    if (!is_local(address))
-        return fault(VERDICT_FAIL, words("%s is not an address of this node", text),
-                     "set listen to one from \"ip address\", or to an interface as in ib0:7470");
     if (node->status && !*get_text(node->status, "network.listen"))
         return fault(VERDICT_WARN, words("listen is set, but caild was started without it"),
                      "run \"systemctl restart caild\"");
-    return ok("%s", node->status ? get_text(node->status, "network.listen") : text);
+    return ok("%s", node->status ? get_text(node->status, "network.listen") : node->config.listen);
 }
 
 static struct finding check_key(const struct node *node)

@@ -1,8 +1,11 @@
 #include "caild/config/config.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "caild/config/options.h"
+#include "caild/config/placement.h"
+#include "caild/link/address.h"
 
 void config_print(const struct config *config, FILE *out)
 {
@@ -33,4 +36,20 @@ void config_reload(struct config *running, const struct config *fresh,
         else
             option_copy(option, running, fresh);
     }
+}
+
+int config_check_node(const struct config *config, FILE *problems)
+{
+    struct error err;
+    int r = 0;
+
+    if (placement_check_node(config->worker_cpus, &err) < 0) {
+        fprintf(problems, "%s\n", err.text);
+        r = -EINVAL;
+    }
+    if (*config->listen && address_check_local(config->listen, &err) < 0) {
+        fprintf(problems, "%s\n", err.text);
+        r = -EINVAL;
+    }
+    return r;
 }

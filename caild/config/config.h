@@ -46,6 +46,9 @@ int config_load(const char *path, FILE *problems, struct config *ret_config);
 /* The same, skipping errors in silence: a typing error must not hide the daemon's socket. */
 void config_load_leniently(const char *path, struct config *ret_config);
 
+/* Check listen and worker_cpus against this node. Reports as config_load() does. */
+int config_check_node(const struct config *config, FILE *problems);
+
 /* The merged settings, as a file that config_load() reads back. */
 void config_print(const struct config *config, FILE *out);
 

@@ -1,11 +1,10 @@
 #include "caild/config/options.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <syslog.h>
 
 #include "caild/config/placement.h"
+#include "caild/link/address.h"
 #include "caild/link/network.h"
 #include "proto/message.h"
 #include "proto/types.h"
@@ -31,32 +30,25 @@ const struct config config_defaults = {
     .max_device_memory = TIB,
 };
 
+/* The daemon, cailctl and jobs each have a working folder and a home of their own. */
 static int check_path(const char *text, struct error *err)
 {
-    return *text ? 0 : error_set(err, -EINVAL, "expected a path");
+    if (*text != '/')
+        return error_set(err, -EINVAL, "expected a path that starts with /%s",
+                         *text == '~' ? "; ~ is not expanded" : "");
+    return 0;
 }
 
 static int check_socket(const char *text, struct error *err)
 {
     struct sockaddr_un address;
-    return *text ? socket_address(text, &address, err) : check_path(text, err);
+    int r = check_path(text, err);
+    return r < 0 ? r : socket_address(text, &address, err);
 }
 
-/* The form alone: whether the address exists is known only on the node, when the daemon starts. */
 static int check_listen(const char *text, struct error *err)
 {
-    if (!*text)
-        return 0;
-
-    const char *colon = strrchr(text, ':');
-    bool has_host = colon && colon > text && !strpbrk(text, " \t") &&
-                    (*text == '[' ? colon[-1] == ']' : strchr(text, ':') == colon);
-    if (!has_host || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")] ||
-        strtoul(colon + 1, NULL, 10) > UINT16_MAX)
-        return error_set(err, -EINVAL,
-                         "expected ADDRESS:PORT, [IPV6-ADDRESS]:PORT or INTERFACE:PORT, with a "
-                         "port up to 65535");
-    return 0;
+    return *text ? address_check_form(text, err) : 0;
 }
 
 static int check_algorithm(uint64_t algorithm, struct error *err)

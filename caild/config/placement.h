@@ -17,4 +17,7 @@ int placement_bind(const char *worker_cpus, const pthread_t *threads, size_t cou
 /* Check the form of @worker_cpus, without looking at this machine. */
 int placement_check(const char *worker_cpus, struct error *err);
 
+/* Check that this machine has the processors or the device. */
+int placement_check_node(const char *worker_cpus, struct error *err);
+
 #endif

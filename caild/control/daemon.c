@@ -12,6 +12,7 @@
 #include "caild/control/client.h"
 #include "caild/control/group.h"
 #include "caild/control/listener.h"
+#include "caild/link/key.h"
 #include "caild/log.h"
 
 #define STOP_POLL_US 5000
@@ -95,6 +96,19 @@ static void override_socket(const struct invocation *invocation, struct config *
         snprintf(config->socket, sizeof(config->socket), "%s", invocation->socket);
 }
 
+/* A reload advises a restart for some keys, so it refuses settings that would not start. */
+static int check_restart(const struct config *config, FILE *problems)
+{
+    struct error err;
+
+    int r = config_check_node(config, problems);
+    if (*config->listen && key_check_file(config->key_file, geteuid(), &err) < 0) {
+        fprintf(problems, "%s\n", err.text);
+        r = -EINVAL;
+    }
+    return r;
+}
+
 int daemon_reload(struct daemon *daemon, FILE *problems,
                   void (*on_held)(void *arg, const char *key), void *arg)
 {
@@ -102,6 +116,8 @@ int daemon_reload(struct daemon *daemon, FILE *problems,
 
     sd_notify(0, "RELOADING=1");
     int r = config_load(daemon->invocation.config_path, problems, &fresh);
+    if (r == 0)
+        r = check_restart(&fresh, problems);
     if (r == 0) {
         override_socket(&daemon->invocation, &fresh);
         config_reload(&daemon->config, &fresh, on_held, arg);

@@ -4,10 +4,22 @@
 #include <endian.h>
 #include <errno.h>
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define EXPECTED_FORM                                                                              \
+    "expected ADDRESS:PORT, [IPV6-ADDRESS]:PORT or INTERFACE:PORT, with a port from 0 to 65535"
+
+/* The value of `listen`, taken apart. */
+struct endpoint {
+    char host[ADDRESS_TEXT_MAX];
+    union address address; /* AF_UNSPEC if @host names an interface */
+    uint16_t port;
+};
 
 static bool is_v4(const union address *address)
 {
@@ -80,6 +92,14 @@ static bool names_one_host(const union address *address)
            !IN6_IS_ADDR_MULTICAST(ip) && !IN6_IS_ADDR_V4MAPPED(ip);
 }
 
+static int no_such_interface(const char *name, struct error *err)
+{
+    return error_set(err, -EINVAL,
+                     "\"%s\" is neither an IP address nor an interface of this node; see \"ip "
+                     "address\" (host names are not looked up)",
+                     name);
+}
+
 static int interface_address(const char *name, union address *ret_address, struct error *err)
 {
     struct ifaddrs *all;
@@ -102,13 +122,10 @@ static int interface_address(const char *name, union address *ret_address, struc
     freeifaddrs(all);
 
     if (!exists)
-        return error_set(err, -EINVAL,
-                         "listen: \"%s\" is neither an IP address nor an interface of this node; "
-                         "see \"ip address\" (host names are not looked up)",
-                         name);
+        return no_such_interface(name, err);
     if (best.any.sa_family == AF_UNSPEC)
         return error_set(err, -EADDRNOTAVAIL,
-                         "listen: interface %s has no address that other nodes can use; give it "
+                         "interface %s has no address that other nodes can use; give it "
                          "one, or name another interface",
                          name);
     *ret_address = best;
@@ -123,44 +140,82 @@ static int parse_host(char *host, union address *address, struct error *err)
         host[length - 1] = '\0';
         address->v6.sin6_family = AF_INET6;
         if (inet_pton(AF_INET6, host + 1, &address->v6.sin6_addr) != 1)
-            return error_set(err, -EINVAL, "listen: \"%s\" is not an IPv6 address", host + 1);
+            return error_set(err, -EINVAL, "\"%s\" is not an IPv6 address", host + 1);
         return 0;
     }
-    if (inet_pton(AF_INET, host, &address->v4.sin_addr) == 1) {
+    if (!host[strspn(host, "0123456789.")]) {
         address->v4.sin_family = AF_INET;
+        if (inet_pton(AF_INET, host, &address->v4.sin_addr) != 1)
+            return error_set(err, -EINVAL, "\"%s\" is not an IPv4 address", host);
         return 0;
     }
     if (inet_pton(AF_INET6, host, &address->v6.sin6_addr) == 1)
-        return error_set(err, -EINVAL, "listen: put an IPv6 address in brackets: [%s]:PORT", host);
-    return interface_address(host, address, err);
+        return error_set(err, -EINVAL, "put an IPv6 address in brackets: [%s]:PORT", host);
+    if (strpbrk(host, ": \t"))
+        return error_set(err, -EINVAL, EXPECTED_FORM);
+    return length >= IF_NAMESIZE || strpbrk(host, "*/[]") ? no_such_interface(host, err) : 0;
 }
 
-int address_parse(const char *text, union address *ret_address, struct error *err)
+static int parse_endpoint(const char *text, struct endpoint *endpoint, struct error *err)
 {
-    char host[ADDRESS_TEXT_MAX];
     const char *colon = strrchr(text, ':');
     const char *digits = colon ? colon + 1 : "";
     unsigned long port = strtoul(digits, NULL, 10);
 
+    *endpoint = (struct endpoint){ .address.v6 = { 0 }, .port = (uint16_t)port };
     if (!*digits || digits[strspn(digits, "0123456789")] || port > UINT16_MAX || colon == text ||
-        (size_t)(colon - text) >= sizeof(host))
-        return error_set(err, -EINVAL,
-                         "listen = \"%.80s\": expected ADDRESS:PORT, [ADDRESS]:PORT or "
-                         "INTERFACE:PORT, with a port from 0 to 65535",
-                         text);
-    snprintf(host, sizeof(host), "%.*s", (int)(colon - text), text);
+        (size_t)(colon - text) >= sizeof(endpoint->host))
+        return error_set(err, -EINVAL, EXPECTED_FORM);
+    snprintf(endpoint->host, sizeof(endpoint->host), "%.*s", (int)(colon - text), text);
 
+    int r = parse_host(endpoint->host, &endpoint->address, err);
+    if (r == 0 && endpoint->address.any.sa_family != AF_UNSPEC &&
+        !names_one_host(&endpoint->address))
+        return error_set(err, -EINVAL,
+                         "other nodes cannot dial a wildcard, link-local, mapped or multicast "
+                         "address; give this node's own, or an interface as in ib0:%lu",
+                         port);
+    return r;
+}
+
+int address_check_form(const char *text, struct error *err)
+{
+    struct endpoint endpoint;
+    return parse_endpoint(text, &endpoint, err);
+}
+
+int address_parse(const char *text, union address *ret_address, struct error *err)
+{
+    struct endpoint endpoint;
+    struct error why;
+
+    int r = parse_endpoint(text, &endpoint, &why);
+    if (r == 0 && endpoint.address.any.sa_family == AF_UNSPEC)
+        r = interface_address(endpoint.host, &endpoint.address, &why);
+    if (r != 0)
+        return error_set(err, r, "listen = \"%.80s\": %s", text, why.text);
+    address_set_port(&endpoint.address, endpoint.port);
+    *ret_address = endpoint.address;
+    return 0;
+}
+
+int address_check_local(const char *text, struct error *err)
+{
     union address address = { .v6 = { 0 } };
-    int r = parse_host(host, &address, err);
+    int r = address_parse(text, &address, err);
     if (r < 0)
         return r;
-    if (!names_one_host(&address))
-        return error_set(
-            err, -EINVAL,
-            "listen = \"%s\": other nodes cannot dial a wildcard, link-local, mapped "
-            "or multicast address; give this node's own, or an interface as in ib0:%lu",
-            text, port);
-    address_set_port(&address, (uint16_t)port);
-    *ret_address = address;
-    return 0;
+
+    /* Any port: a running daemon holds the configured one. */
+    address_set_port(&address, 0);
+    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return error_set(err, -errno, "listen = \"%s\": cannot make a socket: %m", text);
+    if (bind(fd, &address.any, address_bytes(&address)) < 0)
+        r = error_set(err, -EADDRNOTAVAIL,
+                      "listen: %s is not an address of this node; set listen to one from \"ip "
+                      "address\", or to an interface as in ib0:7470",
+                      text);
+    close(fd);
+    return r;
 }

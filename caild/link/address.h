@@ -21,6 +21,12 @@ union address {
  */
 int address_parse(const char *text, union address *ret_address, struct error *err);
 
+/* The part of address_parse() that does not depend on the node. */
+int address_check_form(const char *text, struct error *err);
+
+/* Check that @text parses, and that this node has the address. */
+int address_check_local(const char *text, struct error *err);
+
 socklen_t address_bytes(const union address *address);
 uint16_t address_port(const union address *address);
 void address_set_port(union address *address, uint16_t port);

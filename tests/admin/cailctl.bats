@@ -141,6 +141,34 @@ CASES
     assert_contains "$output" 'daemon.conf:5: unknown key'
 }
 
+@test "--check-config, reload and doctor refuse what this node could not start with" {
+    start_daemon "network.key_file=$TEST_DIR/key"
+    mkdir daemon.conf.d
+    printf '[network]\nlisten = lo:0\n' >daemon.conf.d/a.conf
+    run -1 cailctl reload
+    assert_contains "$output" 'cailctl keygen'
+    cailctl keygen key
+    caild --check-config -c daemon.conf
+    assert_equal "$(cailctl reload)" 'Reloaded; restart caild to apply listen'
+
+    local section setting message
+    while IFS='|' read -r section setting message; do
+        printf '[%s]\n%s\n' "$section" "$setting" >daemon.conf.d/a.conf
+        run -78 caild --check-config -c daemon.conf
+        assert_contains "$output" "$message"
+        run -1 cailctl reload
+        assert_contains "$output" "$message"
+        run -1 cailctl doctor --sysroot "$TEST_DIR"
+        assert_matches "$output" "^FAIL .*$message"
+    done <<'CASES'
+network|listen = 0.0.0.0:7470|cannot dial a wildcard
+network|listen = localhost:7470|nor an interface of this node
+network|listen = 192.0.2.1:7470|is not an address of this node
+daemon|worker_cpus = 65535|choose among the processors
+daemon|worker_cpus = near:absent0|has no device
+CASES
+}
+
 @test "keygen writes a private random key, and replaces one only when forced" {
     printf '[network]\nkey_file = %s/key\n' "$TEST_DIR" >cail.conf
     (umask 0 && cailctl keygen -c cail.conf)

@@ -1,7 +1,9 @@
 unit_tests += tests/admin/config tests/admin/placement
-tests_admin_config_LDADD = caild/config/libconfig.la proto/libproto.la $(CMOCKA_LIBS)
+config_test_libs = caild/config/libconfig.la caild/link/liblink.la caild/liblog.la \
+	proto/libproto.la $(CMOCKA_LIBS)
+tests_admin_config_LDADD = $(config_test_libs)
 tests_admin_config_SOURCES = tests/admin/config.c
-tests_admin_placement_LDADD = caild/config/libconfig.la proto/libproto.la $(CMOCKA_LIBS)
+tests_admin_placement_LDADD = $(config_test_libs)
 tests_admin_placement_SOURCES = tests/admin/placement.c
 
 check_PROGRAMS += tests/admin/job
