@@ -50,5 +50,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A host without the cluster key connected to {{ $labels.instance }}.
-          action: Find its address with "journalctl -u caild", and compare the nodes' keys.
+          summary: "{{ $labels.instance }} refused a host without the cluster key."
+          action: Find its address with "cailctl peers" or "journalctl -u caild", and compare the nodes' keys.

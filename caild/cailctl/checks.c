@@ -236,11 +236,14 @@ static struct finding judge_peers(const json_t *peers)
     json_array_foreach(peers, index, peer) {
         if (strcmp(get_text(peer, "state"), "down") != 0)
             continue;
-        struct words cause = fault_from(VERDICT_WARN, get_text(peer, "last_error")).detail;
-        return fault(VERDICT_WARN, words("a link is down: %s", cause.text),
-                     words("run \"cailctl doctor\" on %s; the next job dials it again",
-                           get_text(peer, "host"))
-                         .text);
+        const char *error = get_text(peer, "last_error");
+        struct finding finding = fault_from(VERDICT_WARN, error);
+        finding.detail = words("a link is down: %s", finding.detail.text);
+        /* Only a link that never came up has an error that ends in a remedy. */
+        if (json_is_number(get(peer, "last_contact_seconds")) || !strstr(error, "; "))
+            finding.fix = words("run \"cailctl doctor\" on %s; the next job dials it again",
+                                get_text(peer, "host"));
+        return finding;
     }
     return ok("no link is down among %s",
               format_plural((long long)json_array_size(peers), "peer").text);

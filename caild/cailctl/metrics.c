@@ -37,7 +37,7 @@ static const struct metric daemon_metrics[] = {
     { "network_received_bytes_total", "Bytes received from other daemons.",
       .path = "stats.network.bytes_received" },
     { "network_connections_total", "Links that came up.", .path = "stats.network.connections" },
-    { "network_rejected_total", "Connections that did not prove the cluster key.",
+    { "network_rejected_total", "Connections and cards that did not prove the cluster key.",
       .path = "stats.network.rejected" },
     { "gpus_in_use", "GPUs on which the daemon has a context.", .path = "stats.gpu.in_use" },
     { "gpu_mapped_bytes", "Clients' device memory mapped.", .path = "stats.gpu.mapped_bytes" },

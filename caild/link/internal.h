@@ -52,6 +52,7 @@ struct peer {
     struct card card;
     char address[ADDRESS_TEXT_MAX];
     struct error error;
+    uint64_t refused_at;
     uint64_t last_contact, bytes_sent, bytes_received;
 };
 TAILQ_HEAD(peer_list, peer);
@@ -80,6 +81,7 @@ struct network {
     TAILQ_HEAD(, link) links[LINK_STAGE_COUNT]; /* oldest first */
     size_t link_counts[LINK_STAGE_COUNT];
     struct peer_list live, dead;
+    struct peer_list refused; /* cards that did not verify, newest first */
     LIST_HEAD(, peer) buckets[PEER_BUCKETS];
     size_t live_count, up_counts[ROUTE_COUNT];
     struct transfer_queue finished, spare;

@@ -154,6 +154,7 @@ int network_assemble(const struct network_settings *settings, const struct netwo
         TAILQ_INIT(&network->links[stage]);
     TAILQ_INIT(&network->live);
     TAILQ_INIT(&network->dead);
+    TAILQ_INIT(&network->refused);
     STAILQ_INIT(&network->finished);
     STAILQ_INIT(&network->spare);
 

@@ -137,7 +137,7 @@ struct network_report {
     const char *device;    /* the RDMA device; empty for none */
     uint64_t bytes_sent, bytes_received;
     uint64_t connections; /* links that have come up */
-    uint64_t rejected;    /* connections that did not prove the key */
+    uint64_t rejected;    /* connections and cards that did not prove the key */
 };
 void network_report(const struct network *network, struct network_report *ret_report);
 

@@ -6,9 +6,13 @@
 
 #include "caild/link/internal.h"
 #include "caild/log.h"
+#include "proto/clock.h"
 
 /* Unused peers that are down stay, for their error, up to this number. */
 #define DEAD_PEERS_MAX 32
+/* Any user can make a card up, so refused ones are few, expire, and displace no real peer. */
+#define REFUSED_MAX 8
+#define REFUSED_SHOWN_NS (3600 * NS_PER_S)
 
 static uint16_t card_port(const struct card *card, enum route route)
 {
@@ -54,18 +58,62 @@ static bool same_endpoint(const struct card *a, const struct card *b)
            a->tcp_port == b->tcp_port && a->rdma_port == b->rdma_port;
 }
 
+/* Ports do not count: with port 0 a daemon has new ones after each restart. */
+static bool same_host(const struct card *a, const struct card *b)
+{
+    return a->family == b->family && memcmp(a->address, b->address, sizeof(a->address)) == 0 &&
+           strcmp(a->host, b->host) == 0;
+}
+
+static struct peer *peer_from_card(struct network *network, const struct card *card)
+{
+    struct peer *peer = calloc(1, sizeof(*peer));
+
+    if (peer) {
+        peer->network = network;
+        peer->card = *card;
+        text_sanitize(peer->card.host, sizeof(peer->card.host));
+        set_route(peer, card->rdma_port ? ROUTE_RDMA : ROUTE_TCP);
+    }
+    return peer;
+}
+
+/* Drop the refusals of @card's host, and all but the newest @keep of the others. */
+static void forget_refusals(struct network *network, const struct card *card, size_t keep)
+{
+    for (struct peer *peer = TAILQ_FIRST(&network->refused), *next; peer; peer = next) {
+        next = TAILQ_NEXT(peer, entry);
+        if (keep > 0 && !same_host(&peer->card, card)) {
+            keep--;
+        } else {
+            TAILQ_REMOVE(&network->refused, peer, entry);
+            free(peer);
+        }
+    }
+}
+
+static void note_refusal(struct network *network, const struct card *card, const struct error *why)
+{
+    struct peer *peer = peer_from_card(network, card);
+
+    network->rejected++;
+    if (!peer)
+        return;
+    peer->state = PEER_DOWN;
+    peer->error = *why;
+    peer->refused_at = clock_now();
+    forget_refusals(network, &peer->card, REFUSED_MAX - 1);
+    TAILQ_INSERT_HEAD(&network->refused, peer, entry);
+}
+
 static int peer_new(struct network *network, const struct card *card, struct peer **ret_peer)
 {
     if (network->live_count == PEERS_MAX)
         return -EMFILE;
-    struct peer *peer = calloc(1, sizeof(*peer)), *old;
+    struct peer *peer = peer_from_card(network, card), *old;
     if (!peer)
         return -ENOMEM;
 
-    peer->network = network;
-    peer->card = *card;
-    text_sanitize(peer->card.host, sizeof(peer->card.host));
-    set_route(peer, card->rdma_port ? ROUTE_RDMA : ROUTE_TCP);
     TAILQ_FOREACH(old, &network->dead, entry) {
         if (same_endpoint(&old->card, card)) {
             old->superseded = true;
@@ -150,8 +198,12 @@ int network_peer(struct network *network, const struct card *card, uid_t uid,
                  struct peer **ret_peer, struct error *err)
 {
     int r = card_check(network->self.key, card, uid, err);
-    if (r < 0)
+    if (r < 0) {
+        /* A node that does not listen, or a job under two uids, says nothing about a link. */
+        if (network->self.key && card->family && le32toh(card->uid) == uid)
+            note_refusal(network, card, err);
         return r;
+    }
     if (card->node == network->self.card.node)
         return error_set(err, -EHOSTUNREACH, "cannot link the caild of %s to itself", card->host);
 
@@ -185,6 +237,7 @@ void peer_link_up(struct peer *peer)
     peer->last_contact = network->now;
     network->up_counts[peer->route]++;
     network->connections++;
+    forget_refusals(network, &peer->card, REFUSED_MAX);
     log_info("linked to %s (%s) over %s", peer->card.host, peer->address, route_name(peer));
     network->events.changed(network->events.arg, peer);
 }
@@ -281,6 +334,7 @@ void peers_settle(struct network *network)
 void peers_free(struct network *network)
 {
     TAILQ_CONCAT(&network->dead, &network->live, entry);
+    TAILQ_CONCAT(&network->dead, &network->refused, entry);
     for (struct peer *peer = TAILQ_FIRST(&network->dead), *next; peer; peer = next) {
         next = TAILQ_NEXT(peer, entry);
         free(peer);
@@ -321,13 +375,14 @@ static struct peer_report describe(const struct peer *peer)
 void network_each_peer(const struct network *network,
                        void (*visit)(void *arg, const struct peer_report *report), void *arg)
 {
-    const struct peer_list *lists[] = { &network->live, &network->dead };
+    const struct peer_list *lists[] = { &network->live, &network->refused, &network->dead };
     const struct peer *peer;
 
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < sizeof(lists) / sizeof(struct peer_list *); i++) {
         TAILQ_FOREACH(peer, lists[i], entry) {
             struct peer_report report = describe(peer);
-            if (!peer->superseded)
+            bool expired = peer->refused_at && clock_now() - peer->refused_at > REFUSED_SHOWN_NS;
+            if (!peer->superseded && !expired)
                 visit(arg, &report);
         }
     }

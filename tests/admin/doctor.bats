@@ -134,3 +134,15 @@ CASES
     kill -KILL "$(node_pid 1)"
     on_node 0 wait_until 20 assert_finding peers warn 'a link is down'
 }
+
+@test "it finds a node with another key" {
+    start_cluster 2 --set "${TUNING[0]}"
+    cailctl keygen "$CLUSTER/key" --force
+    restart_node 1
+    cluster_run 2 block "$JOB" 2
+    local node
+    for node in 0 1; do
+        on_node "$node" assert_finding peers warn 'another cluster key / copy one key_file'
+        on_node "$node" assert_counter '.network.rejected > 0' true
+    done
+}

@@ -292,6 +292,31 @@ static void dial_in_vain(struct node *from, const struct card *card, const char 
     peer_unref(peer);
 }
 
+static void refused_cards_are_listed_within_a_limit(void **state)
+{
+    (void)state;
+    struct node *a = rig_start(0), *b = rig_start(1);
+    struct card card = rig_card(b);
+    struct peer *peer;
+    struct error err;
+
+    card.signature[0] ^= 1;
+    for (unsigned i = 0; i < 2; i++)
+        assert_int_equal(network_peer(a->network, &card, RIG_UID, &peer, &err), -EHOSTUNREACH);
+    assert_int_equal(list_peers(a).count, 1);
+    assert_mentions(list_peers(a).error.text, "another cluster key");
+    rig_link(a, b);
+    assert_int_equal(list_peers(a).count, 1);
+
+    for (unsigned i = 0; i < 100; i++) {
+        snprintf(card.host, sizeof(card.host), "made-up-%u", i);
+        assert_int_equal(network_peer(a->network, &card, RIG_UID, &peer, &err), -EHOSTUNREACH);
+    }
+    assert_int_equal(list_peers(a).count, 1 + 8);
+    assert_int_equal(list_peers(a).up, 1);
+    assert_int_equal(rig_report(a).rejected, 102);
+}
+
 static void an_old_card_names_what_became_of_its_daemon(void **state)
 {
     (void)state;
@@ -353,6 +378,7 @@ int main(int argc, char **argv)
         rig_test(a_frozen_peer_is_found_at_the_timeout),
         rig_test(an_unused_link_to_a_frozen_peer_goes_too),
         rig_test(a_lost_link_can_be_made_again),
+        rig_test(refused_cards_are_listed_within_a_limit),
         rig_test(an_old_card_names_what_became_of_its_daemon),
         rig_test(dialling_a_frozen_daemon_times_out),
         rig_test(dead_peers_do_not_pile_up),
