@@ -232,7 +232,7 @@ static struct finding judge_peers(const json_t *peers)
     json_t *peer;
 
     if (json_array_size(peers) == 0)
-        return skipped("no job has crossed nodes yet");
+        return skipped("no links; one is made when a job crosses nodes");
     json_array_foreach(peers, index, peer) {
         if (strcmp(get_text(peer, "state"), "down") != 0)
             continue;

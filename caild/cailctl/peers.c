@@ -14,7 +14,7 @@ static void print_peers(json_t *reply)
     size_t index;
 
     if (json_array_size(peers) == 0) {
-        puts("No peers: no job has crossed nodes yet");
+        puts("No peers: a link is made when a job crosses nodes");
         return;
     }
     json_t *table = json_array();

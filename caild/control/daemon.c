@@ -52,6 +52,11 @@ static void begin_stop(struct daemon *daemon, int exit_status)
     daemon->exit_status = exit_status;
     daemon->stop_deadline = clock_now() + daemon->config.timeout_s * NS_PER_S;
     groups_drain(daemon);
+    if (exit_status == EXIT_SUCCESS) {
+        worker_enter(&daemon->workers[0]);
+        network_say_goodbye(daemon->network);
+        worker_leave(&daemon->workers[0], true);
+    }
     event_add(daemon->stop_poll, &(struct timeval){ .tv_usec = STOP_POLL_US });
 }
 

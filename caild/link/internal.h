@@ -48,7 +48,8 @@ struct peer {
     enum route route;
     unsigned references;
     bool abandoned;  /* try no other route */
-    bool superseded; /* down, and a newer peer stands for its daemon */
+    bool leaving;    /* it has said goodbye */
+    bool superseded; /* down, and it left in order or a newer peer stands for its daemon */
     struct card card;
     char address[ADDRESS_TEXT_MAX];
     struct error error;

@@ -287,10 +287,20 @@ void channel_received(struct channel *channel, uint32_t kind, const void *data, 
         receive_message(link, data, bytes);
     else if (up && kind == FRAME_PING)
         send_own(link, FRAME_PONG, NULL, 0);
+    else if (up && kind == FRAME_GOODBYE)
+        link->peer->leaving = true;
     else if (!up && kind == FRAME_GREETING && link->stage != LINK_PROVEN)
         receive_greeting(link, data, bytes);
     else if (!up || kind != FRAME_PONG)
         channel_fail(channel, "it sent an unexpected frame (kind %u)", kind);
+}
+
+void network_say_goodbye(struct network *network)
+{
+    for (struct link *link = TAILQ_FIRST(&network->links[LINK_UP]), *next; link; link = next) {
+        next = TAILQ_NEXT(link, entry);
+        send_own(link, FRAME_GOODBYE, NULL, 0);
+    }
 }
 
 static double in_seconds(uint64_t ns)

@@ -78,6 +78,9 @@ bool network_poll(struct network *network, uint64_t now);
 uint64_t network_arm(struct network *network, uint64_t now);
 int network_fd(const struct network *network);
 
+/* Tell the peers that this daemon is stopping in order. The links go on working. */
+void network_say_goodbye(struct network *network);
+
 /* True when nothing that was sent is still queued here. */
 bool network_flushed(const struct network *network);
 

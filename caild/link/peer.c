@@ -52,12 +52,6 @@ static struct peer *find_live(const struct network *network, uint64_t node)
     return NULL;
 }
 
-static bool same_endpoint(const struct card *a, const struct card *b)
-{
-    return a->family == b->family && memcmp(a->address, b->address, sizeof(a->address)) == 0 &&
-           a->tcp_port == b->tcp_port && a->rdma_port == b->rdma_port;
-}
-
 /* Ports do not count: with port 0 a daemon has new ones after each restart. */
 static bool same_host(const struct card *a, const struct card *b)
 {
@@ -115,7 +109,7 @@ static int peer_new(struct network *network, const struct card *card, struct pee
         return -ENOMEM;
 
     TAILQ_FOREACH(old, &network->dead, entry) {
-        if (same_endpoint(&old->card, card)) {
+        if (same_host(&old->card, &peer->card)) {
             old->superseded = true;
             peer->error = old->error;
         }
@@ -142,6 +136,7 @@ static void mark_down(struct peer *peer, const char *cause)
     network->up_counts[peer->route] -= was_up;
     network->live_count--;
     peer->state = PEER_DOWN;
+    peer->superseded = peer->leaving;
     LIST_REMOVE(peer, bucket);
     TAILQ_REMOVE(&network->live, peer, entry);
     TAILQ_INSERT_HEAD(&network->dead, peer, entry);

@@ -24,6 +24,7 @@ enum frame_kind {
     FRAME_MESSAGE,
     FRAME_WRITE, /* this one and the next stay inside a transport */
     FRAME_CREDIT,
+    FRAME_GOODBYE, /* the sender is stopping in order, so the link's end will be no fault */
 };
 
 struct frame {

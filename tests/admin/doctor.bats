@@ -127,12 +127,19 @@ CASES
     assert_finding mps ok 'can use the MPS'
 }
 
-@test "it finds a link that is down" {
+@test "it finds a link that is down, but not one to a daemon that restarted in order" {
     start_cluster 2 --set "${TUNING[0]}"
     cluster_run 2 block "$JOB" 2
     on_node 0 assert_finding peers ok '1 peer'
+    restart_node 1
+    on_node 0 wait_until 20 assert_finding peers skip 'no links'
+
+    cluster_run 2 block "$JOB" 2
     kill -KILL "$(node_pid 1)"
     on_node 0 wait_until 20 assert_finding peers warn 'a link is down'
+    restart_node 1
+    cluster_run 2 block "$JOB" 2
+    on_node 0 assert_finding peers ok '1 peer'
 }
 
 @test "it finds a node with another key" {
