@@ -66,7 +66,18 @@ static void set_size(json_t *settings, const char *key, uint64_t bytes)
                         bytes == UINT64_MAX ? json_null() : json_integer((json_int_t)bytes));
 }
 
-static json_t *choose_settings(const json_t *measured)
+/* The results in @window that native MPI won. */
+static json_t *losses_in(const json_t *results, struct window window)
+{
+    json_t *losses = json_array();
+
+    for (size_t i = window.first; i < window.end; i++)
+        if (speedup(json_array_get(results, i)) < 1)
+            json_array_append(losses, json_array_get(results, i));
+    return losses;
+}
+
+static void choose_settings(const json_t *measured, json_t *report)
 {
     const json_t *allreduce = get(measured, "allreduce"), *alltoall = get(measured, "alltoall");
     struct window reduce = best_window(allreduce, true), exchange = best_window(alltoall, false);
@@ -76,7 +87,30 @@ static json_t *choose_settings(const json_t *measured)
     set_size(settings, "alltoall_min", lower_bound(alltoall, exchange));
     set_size(settings, "alltoall_private_max",
              exchange.end ? size_at(alltoall, exchange.end - 1) : 0);
-    return settings;
+    json_object_set_new(report, "settings", settings);
+    json_object_set_new(report, "losses",
+                        json_pack("{soso}", "allreduce", losses_in(allreduce, reduce), "alltoall",
+                                  losses_in(alltoall, exchange)));
+}
+
+static void print_losses(const char *collective, const json_t *losses, FILE *out)
+{
+    size_t count = json_array_size(losses);
+    double worst = 1;
+
+    if (count == 0)
+        return;
+    for (size_t i = 0; i < count; i++)
+        worst = MIN(worst, speedup(json_array_get(losses, i)));
+    fprintf(out, "# CAIL lost the %s at %s that these settings offload: %s", collective,
+            format_plural((long long)count, "size").text,
+            format_bytes((double)size_at(losses, 0)).text);
+    if (count > 1)
+        fprintf(out, " to %s", format_bytes((double)size_at(losses, count - 1)).text);
+    fprintf(
+        out,
+        ".\n# It took up to %.2f times as long there; only jobs that use the other sizes gain.\n",
+        1 / worst);
 }
 
 static void print_drop_in(json_t *report, FILE *out)
@@ -92,6 +126,8 @@ static void print_drop_in(json_t *report, FILE *out)
               "buffers\n"
               "# and between nodes, which were not measured.\n",
               out);
+    json_object_foreach(get(report, "losses"), key, value)
+        print_losses(key, value, out);
     fputs("[tuning]\n", out);
     json_object_foreach(get(report, "settings"), key, value) {
         print_bytes(json_is_null(value) ? UINT64_MAX : (uint64_t)json_integer_value(value), text);
@@ -173,7 +209,7 @@ static int tune(const struct arguments *arguments, const json_t *status)
     for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT && code == EXIT_OK; i++)
         code = measure(arguments, i, measured);
     if (code == EXIT_OK) {
-        json_object_set_new(report, "settings", choose_settings(measured));
+        choose_settings(measured, report);
         show(arguments, report, show_drop_in);
         fflush(stdout);
     }

@@ -37,6 +37,13 @@ speedups() {
     speedups alltoall 0.5 0.5
     run -0 --separate-stderr cailctl tune --json
     assert_json "$output" '.settings | [.allreduce_min, .alltoall_private_max]' '[0,0]'
+    assert_json "$output" '.losses | map(length)' '[0,0]'
+    speedups allreduce 3 3 0.8 0.5 0.9
+    run -0 cailctl tune
+    assert_contains "$output" 'allreduce_min = 0'
+    assert_contains "$output" \
+        '# CAIL lost the allreduce at 3 sizes that these settings offload: 4.0 KiB to 16.0 KiB.'
+    assert_contains "$output" 'up to 2.00 times as long'
     speedups allreduce 2 0.4
     run -0 cailctl tune
     assert_contains "$output" 'allreduce_min = unlimited'
