@@ -17,13 +17,19 @@ static struct words slowest_rank(const json_t *slowest)
                  format_seconds(get_number(slowest, "caused_wait_seconds")).text);
 }
 
+static void print_none(const json_t *reply, const char *what)
+{
+    printf("No %s%s\n", what,
+           json_is_true(get(reply, "own_only")) ? " of yours; only root sees other users'" : "");
+}
+
 static void print_jobs(json_t *reply)
 {
     json_t *jobs = get(reply, "jobs"), *job;
     size_t index;
 
     if (json_array_size(jobs) == 0) {
-        puts("No jobs");
+        print_none(reply, "jobs");
         return;
     }
     json_t *table = json_array();
@@ -71,7 +77,7 @@ static void print_stalls(json_t *reply)
     size_t index;
 
     if (json_array_size(stalls) == 0)
-        puts("No stalls");
+        print_none(reply, "stalls");
     json_array_foreach(stalls, index, stall)
         print_stall(stall);
 }

@@ -219,7 +219,7 @@ static int run(int argc, char **argv)
 
     if (read_flags(argc, argv, values) != EXIT_OK)
         return EXIT_USAGE;
-    if (values[FLAG_HELP])
+    if (values[FLAG_HELP] || (optind < argc && same_name("help", argv[optind])))
         return print_help();
     if (values[FLAG_VERSION]) {
         puts("cailctl " PACKAGE_VERSION);
@@ -239,6 +239,9 @@ static int run(int argc, char **argv)
         return EXIT_USAGE;
     if (*command->operand && optind < argc)
         arguments.file = argv[optind++];
+    if (optind < argc && values[FLAG_WATCH] && !*values[FLAG_WATCH])
+        return fail(EXIT_USAGE, "unexpected \"%s\"; give an interval as in --watch=2",
+                    argv[optind]);
     if (optind < argc)
         return fail(EXIT_USAGE, "unexpected \"%s\" after \"%s\"; see \"cailctl --help\"",
                     argv[optind], command->name);

@@ -114,5 +114,6 @@ json_t *report_jobs(struct daemon *daemon, const struct user *asker)
         }
     }
     free((void *)sorted);
-    return json_pack("{s:o}", "jobs", jobs);
+    return json_pack("{s:o, s:b}", "jobs", jobs, "own_only",
+                     asker && !user_is_administrator(asker));
 }

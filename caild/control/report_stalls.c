@@ -129,5 +129,6 @@ json_t *report_stalls(struct daemon *daemon, const struct user *asker)
     LIST_FOREACH(group, &daemon->groups, link)
         if (group->state == GROUP_RUNNING && user_may_see(asker, group->user))
             add_stall(group, stalls);
-    return json_pack("{s:o}", "stalls", stalls);
+    return json_pack("{s:o, s:b}", "stalls", stalls, "own_only",
+                     asker && !user_is_administrator(asker));
 }

@@ -103,7 +103,6 @@ enum peer_state {
 };
 enum peer_state peer_state(const struct peer *peer);
 const char *peer_error(const struct peer *peer); /* why it is down: host, cause and remedy */
-uint64_t peer_node(const struct peer *peer);
 
 /* The largest message, head and payload together. At least 1024, and equal at both ends. */
 size_t peer_message_max(const struct peer *peer);

@@ -346,11 +346,6 @@ const char *peer_error(const struct peer *peer)
     return peer->error.text;
 }
 
-uint64_t peer_node(const struct peer *peer)
-{
-    return peer->card.node;
-}
-
 static struct peer_report describe(const struct peer *peer)
 {
     static const char *const states[] = {

@@ -15,13 +15,13 @@
 
 /* The send queue has one entry more, for qp_channel_probe(). */
 #define REQUESTS_PER_CHANNEL (2 * SLOTS + 1)
-#define SEATS_MAX 64
+#define CHANNELS_PER_CQ_MAX 64
 
 /* A completion queue, with room for every request of the channels that have a seat in it. */
 struct shared_cq {
     SLIST_ENTRY(shared_cq) entry;
     struct ibv_cq *cq;
-    struct qp_channel *seats[SEATS_MAX];
+    struct qp_channel *seats[CHANNELS_PER_CQ_MAX];
     uint64_t taken;   /* one bit for each seat */
     uint64_t vacated; /* not to be taken again until its old completions are gone */
     bool armed;

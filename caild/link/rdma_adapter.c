@@ -58,7 +58,8 @@ void adapter_forget(struct region *region)
 
 static uint64_t free_seats(const struct adapter *adapter, const struct shared_cq *cq)
 {
-    return (UINT64_MAX >> (SEATS_MAX - adapter->seats_per_cq)) & ~(cq->taken | cq->vacated);
+    return (UINT64_MAX >> (CHANNELS_PER_CQ_MAX - adapter->seats_per_cq)) &
+           ~(cq->taken | cq->vacated);
 }
 
 static struct shared_cq *add_cq(struct adapter *adapter)
@@ -104,7 +105,7 @@ void adapter_leave_seat(struct qp_channel *qp)
 
 static void fail_seated(struct shared_cq *cq, const char *cause)
 {
-    for (unsigned seat = 0; seat < SEATS_MAX; seat++)
+    for (unsigned seat = 0; seat < CHANNELS_PER_CQ_MAX; seat++)
         if (cq->seats[seat])
             channel_fail(&cq->seats[seat]->channel, "%s", cause);
 }
@@ -176,7 +177,7 @@ uint64_t adapter_arm(struct transport *transport, uint64_t now)
 
 static bool has_unconfirmed(const struct shared_cq *cq)
 {
-    for (unsigned seat = 0; seat < SEATS_MAX; seat++) {
+    for (unsigned seat = 0; seat < CHANNELS_PER_CQ_MAX; seat++) {
         const struct qp_channel *qp = cq->seats[seat];
         if (qp && qp->channel.trusted && !qp->channel.failed && qp->completed != qp->posted)
             return true;
@@ -193,7 +194,7 @@ void adapter_linger(struct transport *transport)
 
     adapter->closing = true;
     SLIST_FOREACH(cq, &adapter->cqs, entry)
-        for (unsigned seat = 0; seat < SEATS_MAX; seat++)
+        for (unsigned seat = 0; seat < CHANNELS_PER_CQ_MAX; seat++)
             if (cq->seats[seat] && cq->seats[seat]->channel.trusted)
                 qp_channel_probe(cq->seats[seat]);
     SLIST_FOREACH(cq, &adapter->cqs, entry) {
@@ -258,7 +259,7 @@ static int read_limits(struct adapter *adapter, struct error *err)
                          adapter->name);
 
     unsigned seats = (unsigned)device.max_cqe / REQUESTS_PER_CHANNEL;
-    adapter->seats_per_cq = seats < SEATS_MAX ? seats : SEATS_MAX;
+    adapter->seats_per_cq = seats < CHANNELS_PER_CQ_MAX ? seats : CHANNELS_PER_CQ_MAX;
     adapter->request_bytes_max = port.max_msg_sz;
     adapter->has_immediate = adapter->context->device->transport_type != IBV_TRANSPORT_IWARP;
     return 0;

@@ -18,6 +18,7 @@ explode|unknown command "explode"; see "cailctl --help"
 jobs --wait|"jobs" takes no --wait
 status now|unexpected "now"
 stats --count 2|--count needs --watch
+stats --watch 2|as in --watch=2
 stats --watch=fast|expected 0.01 to
 wait-ready --timeout -1|expected 0.01 to
 wait-ready --timeout nan|expected 0.01 to
@@ -25,6 +26,7 @@ tune --ranks 1|from 2 to 1024
 tune --max 3|from 64KiB to 1GiB
 --colour|unrecognized option
 CASES
+    assert_equal "$(cailctl help)" "$(cailctl --help)"
 }
 
 @test "without a daemon every command exits 3 and names the socket" {
@@ -69,7 +71,7 @@ CASES
 
     local command
     for command in jobs peers stalls; do
-        assert_json "$(cailctl "$command" --json)" . "{\"$command\":[]}"
+        assert_json "$(cailctl "$command" --json)" ".$command" "[]"
     done
     assert_json "$(cailctl metrics --json)" '[.status.workers, .stats.clients.connected]' '[3,0]'
     run -1 bash -c 'cailctl status >/dev/full'

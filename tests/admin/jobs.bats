@@ -124,8 +124,8 @@ has_caused_wait() { cailctl jobs --json | jq -e ".jobs[0].slowest.caused_wait_se
     assert_json "$(cailctl jobs --json)" '.jobs | map(.uid)' '[61001]'
     assert_json "$(as_user 61001 cailctl jobs --json)" '.jobs | map(.uid)' '[61001]'
     run -1 as_user 61001 cailctl stalls
-    assert_equal "$(as_user 61002 cailctl jobs)" 'No jobs'
-    assert_equal "$(as_user 61002 cailctl stalls)" 'No stalls'
+    assert_equal "$(as_user 61002 cailctl jobs)" "No jobs of yours; only root sees other users'"
+    assert_equal "$(as_user 61002 cailctl stalls)" "No stalls of yours; only root sees other users'"
     assert_json "$(as_user 61002 cailctl stats --json)" .allreduce.calls 4
 
     local command

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "caild/link/internal.h"
 #include "tests/link/rig.h"
 
 struct listing {
@@ -48,7 +49,7 @@ static void a_link_is_made_once_and_kept(void **state)
     struct peer *peer = rig_link(a, b);
 
     exchange(a, b);
-    assert_int_equal(peer_node(peer), rig_card(b).node);
+    assert_int_equal(peer->card.node, rig_card(b).node);
     peer_unref(peer);
     rig_settle();
     assert_ptr_equal(rig_dial(a, b), peer);

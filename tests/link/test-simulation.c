@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "caild/link/internal.h"
 #include "tests/link/fake.h"
 #include "tests/link/rig.h"
 
@@ -47,7 +48,7 @@ static uint64_t first_seed = 1, seed_count = 300;
 /* A node id is random but for its remainder, which tells the daemon. */
 static struct view *view_of(void *daemon, const struct peer *peer)
 {
-    return &((struct daemon *)daemon)->views[peer_node(peer) % DAEMONS];
+    return &((struct daemon *)daemon)->views[peer->card.node % DAEMONS];
 }
 
 static void on_changed(void *arg, struct peer *peer)
@@ -60,11 +61,11 @@ static void on_changed(void *arg, struct peer *peer)
             view->up = NULL;
         return;
     }
-    require(!view->up || view->up_node != peer_node(peer));
+    require(!view->up || view->up_node != peer->card.node);
     /* A link to a daemon that has since restarted can still come up, and is of no interest. */
     struct card card;
-    network_card(world.daemons[peer_node(peer) % DAEMONS].network, RIG_UID, &card);
-    if (card.node == peer_node(peer))
+    network_card(world.daemons[peer->card.node % DAEMONS].network, RIG_UID, &card);
+    if (card.node == peer->card.node)
         *view = (struct view){ .held = view->held, .up = peer, .up_node = card.node };
 }
 
