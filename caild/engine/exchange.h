@@ -17,7 +17,7 @@ struct remote {
 struct exchange {
     uint64_t last_stall_report;
     uint64_t last_asked; /* when another node last said that it waits for this one */
-    uint32_t links_up; /* how many of the first nodes are known to be connected */
+    uint32_t links_up;   /* how many of the first nodes are known to be connected */
     struct remote remotes[];
 };
 
