@@ -160,6 +160,12 @@ int cail_group_plan(const struct cail_group *group, enum cail_collective collect
  */
 void cail_group_stop(struct cail_group *group, const char *message);
 
+/*
+ * Collective. Wait for all ranks before waiting for them by other means, so that `cailctl stalls`
+ * can name one that is late for the @next call. A failure shows in that call.
+ */
+void cail_group_meet(struct cail_group *group, enum cail_collective next);
+
 /* Count a call that was not offloaded in the daemon's statistics. No system call. */
 void cail_count_bypass(struct cail_client *client, enum cail_collective collective,
                        enum cail_bypass reason);

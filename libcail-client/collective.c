@@ -75,16 +75,19 @@ static void await_streams(struct cail_group *group, const struct operation *oper
         group_stop(group, CAIL_CAUSE_DEVICE, err.text);
 }
 
+/* For the daemon's report of stalls. */
+static void show_call(struct cail_group *group, enum cail_collective collective, uint64_t number)
+{
+    atomic_store_explicit(&group->seat->collective, collective, memory_order_relaxed);
+    atomic_store_explicit(&group->seat->calls, number, memory_order_relaxed);
+}
+
 static void begin(struct cail_group *group, struct operation *operation, const void *send,
                   void *recv)
 {
     size_t bytes = operation->call.bytes * call_blocks(&operation->call, &group->layout);
 
     operation->started = clock_now();
-    atomic_store_explicit(&group->seat->collective, operation->call.collective,
-                          memory_order_relaxed);
-    atomic_store_explicit(&group->seat->calls, ++group->calls, memory_order_relaxed);
-
     if (group->stop_wanted)
         group_stop(group, CAIL_CAUSE_SHORTAGE, group->stop_reason.text);
     else if (client_lost(group->client, operation->started))
@@ -128,25 +131,45 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
     return fail_as(r, &failure);
 }
 
+static int run_to_end(struct cail_group *group, struct operation *operation, const void *send,
+                      void *recv)
+{
+    struct cail_request request;
+
+    requests_drain(group);
+    begin(group, operation, send, recv);
+    if (group->assist) {
+        int r = run_assisted(group, operation);
+        if (r != ASSIST_NEEDS_DAEMON)
+            return r;
+    }
+    request_start(&request, group, operation);
+    return request_wait(&request);
+}
+
 static int run_blocking(struct cail_group *group, enum cail_collective collective, const void *send,
                         void *recv, size_t count, enum cail_type type, enum cail_op op)
 {
     struct operation operation = { .nonblocking = false };
-    struct cail_request request;
 
     int r = prepare(group, &operation, collective, count, type, op);
     if (r < 0 || count == 0)
         return r;
-    requests_drain(group);
-    begin(group, &operation, send, recv);
+    show_call(group, collective, ++group->calls);
+    return run_to_end(group, &operation, send, recv);
+}
 
-    if (group->assist) {
-        r = run_assisted(group, &operation);
-        if (r != ASSIST_NEEDS_DAEMON)
-            return r;
-    }
-    request_start(&request, group, &operation);
-    return request_wait(&request);
+void cail_group_meet(struct cail_group *group, enum cail_collective next)
+{
+    struct operation operation = {
+        .call = { 1, CAIL_ALLREDUCE, CAIL_UINT8, CAIL_BOR,
+                  group->layout.nodes > 1 ? CAIL_RECURSIVE_DOUBLING : CAIL_DIRECT, .uncounted = 1 },
+    };
+    uint8_t token = 0;
+
+    show_call(group, next, group->calls + 1);
+    if (algorithm_built(operation.call.algorithm))
+        run_to_end(group, &operation, &token, &token);
 }
 
 static int start(struct cail_group *group, enum cail_collective collective, const void *send,
@@ -164,8 +187,10 @@ static int start(struct cail_group *group, enum cail_collective collective, cons
         group->ended = true; /* as it will be on the ranks that did start the call */
         return fail(-ENOMEM, "out of memory for a request");
     }
-    if (count > 0)
+    if (count > 0) {
+        show_call(group, collective, ++group->calls);
         begin(group, &operation, send, recv);
+    }
     request_start(request, group, &operation);
     *ret_request = request;
     return 0;

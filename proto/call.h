@@ -22,7 +22,7 @@
 struct call {
     uint64_t bytes; /* alltoall: of one block */
     uint8_t collective, type, op, algorithm;
-    uint32_t zero;
+    uint32_t uncounted; /* 1 for cail_group_meet(), which is none of the program's calls */
 };
 
 struct layout {

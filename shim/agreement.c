@@ -135,8 +135,10 @@ static bool agree(struct comm *comm, struct ballot *ballot)
     comm->provisional = ballot->provisional;
     comm->report = ballot->report;
     comm->countdown = comm->interval = (int)-ballot->negated_interval;
-    comm->absence = ballot->without_daemon ? CAIL_BYPASS_NO_DAEMON : CAIL_BYPASS_REFUSED;
+    if (!ballot->without_daemon && !ballot->resting)
+        comm->absence = CAIL_BYPASS_NO_AGREEMENT;
     if (ballot->without_daemon) {
+        comm->absence = CAIL_BYPASS_NO_DAEMON;
         bool speaks = comm->rank == comm->size - ballot->without_daemon && !ballot->warned;
         log_warning(WARNING_OUTAGE, speaks, "running on native MPI: %s",
                     speaks ? reachability.problem : "");
@@ -182,6 +184,7 @@ static void form_group(struct comm *comm, const struct ballot *ballot)
 
     log_warning(WARNING_OUTAGE, comm->rank == 0 && !ballot->warned, "running on native MPI: %s",
                 cail_last_failure()->message);
+    comm->absence = r == -ENOTCONN ? CAIL_BYPASS_NO_DAEMON : CAIL_BYPASS_REFUSED;
     log_debug("no group: %s", cail_last_failure()->message);
     back_off(comm, r != -ESHUTDOWN && r != -ENOTCONN);
     double end = clock_seconds();
@@ -222,7 +225,7 @@ struct comm *agreement_adopt(MPI_Comm handle)
         comm_raise(handle, MPI_ERR_NO_MEM);
         return NULL;
     }
-    if (comm->inter)
+    if (comm->foreign)
         return NULL;
 
     if (agree(comm, &ballot))
@@ -240,6 +243,8 @@ void agreement_review(struct comm *comm, const struct call *call)
     if (comm->agreed && !comm->provisional && !(lacking && comm->countdown == 0))
         return;
 
+    if (comm->group)
+        cail_group_meet(comm->group, call->collective);
     if (agree(comm, &ballot))
         equip(comm, &ballot, agreement_covers(comm, call),
               comm->missed || comm->shadow != MPI_COMM_NULL);

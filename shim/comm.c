@@ -11,6 +11,7 @@
 #define UNUSED_SHADOWS_MAX 16
 
 static int keyval;
+static atomic_bool merged;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, comm) comms;
 static atomic_int shadows, unused_shadows;
@@ -83,6 +84,26 @@ void comm_init(void)
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &keyval, NULL);
 }
 
+void comm_note_merge(void)
+{
+    merged = true;
+}
+
+static bool spans_jobs(MPI_Comm handle)
+{
+    MPI_Group members, world, others;
+    int count;
+
+    PMPI_Comm_group(handle, &members);
+    PMPI_Comm_group(MPI_COMM_WORLD, &world);
+    PMPI_Group_difference(members, world, &others);
+    PMPI_Group_size(others, &count);
+    PMPI_Group_free(&others);
+    PMPI_Group_free(&world);
+    PMPI_Group_free(&members);
+    return count > 0;
+}
+
 static struct comm *comm_new(MPI_Comm handle)
 {
     int inter;
@@ -94,7 +115,8 @@ static struct comm *comm_new(MPI_Comm handle)
     comm->shadow = MPI_COMM_NULL;
     comm->references = 1;
     PMPI_Comm_test_inter(handle, &inter);
-    comm->inter = inter;
+    comm->foreign = inter || (merged && spans_jobs(handle));
+    comm->absence = CAIL_BYPASS_REFUSED;
     PMPI_Comm_rank(handle, &comm->rank);
     (inter ? PMPI_Comm_remote_size : PMPI_Comm_size)(handle, &comm->size);
     if (PMPI_Comm_set_attr(handle, keyval, comm) != MPI_SUCCESS) {

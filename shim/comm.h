@@ -18,7 +18,8 @@ struct size_range {
 struct comm {
     MPI_Comm handle; /* invalid once @freed */
     int rank, size;  /* of an intercommunicator: the remote size */
-    bool inter;
+    bool
+        foreign; /* an intercommunicator, or one that spans jobs, which may not all have the shim */
 
     /* Equal on all ranks whenever they start the same call. Routes depend on these alone. */
     bool agreed;
@@ -52,6 +53,9 @@ struct comm {
 };
 
 void comm_init(void);
+
+/* Before a communicator from MPI_Intercomm_merge is used: only then can one span jobs. */
+void comm_note_merge(void);
 
 /* The state of @handle, made on first use without communication. NULL if it is out of memory. */
 struct comm *comm_get(MPI_Comm handle);

@@ -145,5 +145,6 @@ ENTRY(Cart_sub, handle comm, const int *kept, MPI_Comm *ret_comm)
 
 ENTRY(Intercomm_merge, handle comm, int high, MPI_Comm *ret_comm)
 {
+    comm_note_merge();
     return adopt(next_Intercomm_merge(comm, high, ret_comm), ret_comm);
 }

@@ -121,6 +121,7 @@ BINDING(cart_sub, CART_SUB, in comm, in kept, out ret_comm, out ierror)
 BINDING(intercomm_merge, INTERCOMM_MERGE, in comm, in high, out ret_comm, out ierror)
 {
     MPI_Comm created;
+    comm_note_merge();
     adopt(PMPI_Intercomm_merge(c_comm(comm), *high != 0, &created), &created, ret_comm, ierror);
 }
 

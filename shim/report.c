@@ -16,10 +16,10 @@ enum counter {
 
 static const char *const explanations[CAIL_BYPASS_COUNT] = {
     [CAIL_BYPASS_TOO_SMALL] = "below the minimum size, or on one rank",
-    [CAIL_BYPASS_TOO_LARGE] = "above the size up to which CAIL is faster",
+    [CAIL_BYPASS_TOO_LARGE] = "where native MPI is faster; by default, any alltoall across nodes",
     [CAIL_BYPASS_TYPE] = "a datatype that CAIL does not reduce",
     [CAIL_BYPASS_OP] = "an operation that CAIL does not have for the datatype",
-    [CAIL_BYPASS_INTERCOMMUNICATOR] = "between two groups of ranks",
+    [CAIL_BYPASS_INTERCOMMUNICATOR] = "between two groups of ranks, or two jobs",
     [CAIL_BYPASS_INVALID] = "left for MPI to reject",
     [CAIL_BYPASS_NO_DAEMON] = "a rank had no daemon",
     [CAIL_BYPASS_REFUSED] = "a daemon would not form the group",
@@ -27,7 +27,7 @@ static const char *const explanations[CAIL_BYPASS_COUNT] = {
     [CAIL_BYPASS_NOT_BUILT] = "the algorithm was disabled at compile time",
     [CAIL_BYPASS_RESCUED] = "offloaded, interrupted and finished natively",
     [CAIL_BYPASS_TOO_MANY_RANKS] =
-        "non-blocking, with more ranks on a node than one worker serves well",
+        "non-blocking, over CAIL_IALLREDUCE_RANKS_MAX or CAIL_IALLTOALL_RANKS_MAX",
 };
 
 static bool enabled;

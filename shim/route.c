@@ -29,7 +29,7 @@ static enum cail_bypass inspect_allreduce(const struct comm *comm, struct call *
     call->cail_op = op_find(call->op);
     if (!type_has(call->recv.known, call->cail_op))
         return CAIL_BYPASS_OP;
-    return comm->inter ? CAIL_BYPASS_INTERCOMMUNICATOR : ROUTE_OFFLOAD;
+    return comm->foreign ? CAIL_BYPASS_INTERCOMMUNICATOR : ROUTE_OFFLOAD;
 }
 
 static enum cail_bypass inspect_alltoall(const struct comm *comm, struct call *call)
@@ -43,7 +43,7 @@ static enum cail_bypass inspect_alltoall(const struct comm *comm, struct call *c
         (!call->in_place && !buffer_measure(send, comm->size)))
         return CAIL_BYPASS_INVALID;
 
-    if (comm->inter)
+    if (comm->foreign)
         return CAIL_BYPASS_INTERCOMMUNICATOR;
     if (call_input(call)->bytes != recv->bytes)
         return CAIL_BYPASS_INVALID;

@@ -177,7 +177,7 @@ static void commit_first(struct pipeline *pipeline)
 
     if (chunk->gpu)
         counters->device_chunks++;
-    else
+    else if (!chunk->call.uncounted)
         counters->host_chunks++;
     chunk_release(chunk);
     pipeline->chunk_count--;

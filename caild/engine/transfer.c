@@ -66,7 +66,7 @@ static void send_at_once(struct transfer *transfer)
     struct frame frame = frame_for(transfer, FRAME_DATA);
 
     peer_send(peer_of(transfer), &frame, sizeof(frame), transfer->data, transfer->bytes);
-    transfer->chunk->pipeline->engine->counters.messages_sent++;
+    transfer->chunk->pipeline->engine->counters.messages_sent += !transfer->chunk->call.uncounted;
     complete(transfer);
 }
 

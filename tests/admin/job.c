@@ -2,7 +2,7 @@
  * An MPI job to watch: job ROUNDS|STOP-FILE [LATE-RANK WAKE-FILE]
  *
  * A round is a checked allreduce of 64 KiB, a checked alltoall of 1 KiB a block, and an allreduce
- * of 4 bytes. The late rank writes its pid to WAKE-FILE.pid in the third round, and sleeps there
+ * of 4 bytes. The late rank writes its pid to WAKE-FILE.pid before its first call, and sleeps there
  * until WAKE-FILE exists.
  */
 #include <limits.h>
@@ -61,7 +61,7 @@ int main(int argc, char **argv)
 
     long rounds = strtol(argv[1], NULL, 10);
     for (int round = 1, stop = 0; !stop; round++) {
-        if (argc == 4 && round == 3 && rank == strtol(argv[2], NULL, 10))
+        if (argc == 4 && round == 1 && rank == strtol(argv[2], NULL, 10))
             oversleep(argv[3]);
         run_round(round);
         stop = rounds > 0 ? round == rounds : access(argv[1], F_OK) == 0;

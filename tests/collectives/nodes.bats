@@ -18,7 +18,7 @@ sweep_nodes() {
         count_sweep "$ranks"
         assert_offloaded "$allreduces" "$alltoalls" "$reduce" "${exchange:-pairwise}"
         # Ranks that share a node combine their inputs themselves; a lone rank has the daemon do it.
-        assert_cluster_counter .allreduce.paths.assisted_staged $((allreduces / ranks * $3))
+        assert_cluster_counter .allreduce.paths.assisted_staged $((allreduces * $3 / ranks))
         on_node $(($1 - 1)) assert_counter '.network | "\(.transport) \(.messages_sent > 0)"' \
             "tcp true"
         stop_cluster

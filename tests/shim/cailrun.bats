@@ -90,3 +90,11 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
     run -0 cailrun --help
     assert_contains "$output" --report
 }
+
+@test "a spawned job, which cailrun does not reach, is met natively" {
+    export CAIL_SOCKET=$TEST_DIR/daemon.sock
+    start_daemon
+    mpi_native 2 cailrun "$CASES" spawned_job
+    assert_total .allreduce.native.intercommunicator 4
+    assert_total .allreduce.calls 0
+}

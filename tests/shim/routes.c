@@ -1,4 +1,6 @@
 /* Which calls go native, and that they are right there. */
+#include <errno.h>
+
 #include <stdlib.h>
 
 #include "tests/shim/cases.h"
@@ -137,7 +139,28 @@ static void several_communicators(void)
     }
 }
 
+/* The child is this program, which under cailrun runs without the shim. */
+static void spawned_job(void)
+{
+    char *arguments[] = { "spawned_job", NULL };
+    MPI_Comm inter, merged, copy;
+
+    MPI_Comm_get_parent(&inter);
+    int is_child = inter != MPI_COMM_NULL;
+    if (!is_child)
+        MPI_Comm_spawn(program_invocation_name, arguments, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD,
+                       &inter, MPI_ERRCODES_IGNORE);
+    MPI_Intercomm_merge(inter, is_child, &merged);
+    MPI_Comm_dup(merged, &copy);
+    checked_allreduce(merged, 10000, 0);
+    checked_allreduce(copy, 10000, 1);
+    MPI_Comm_free(&copy);
+    MPI_Comm_free(&merged);
+    MPI_Comm_disconnect(&inter);
+}
+
 const struct test_case route_cases[] = {
+    { "spawned_job", spawned_job },
     { "unsupported", unsupported },
     { "intercommunicator", intercommunicator },
     { "invalid_arguments", invalid_arguments },
