@@ -116,7 +116,7 @@ static int act_on_offers(const struct pass *pass, uint32_t offers)
 {
     if (offers & OFFER_STOPPED)
         return -ECANCELED;
-    if (offers & OFFER_DAEMON)
+    if ((offers & OFFER_DAEMON) || !pass->method)
         return ASSIST_NEEDS_DAEMON;
     if (offers & OFFER_DECLINE)
         return -EOPNOTSUPP;

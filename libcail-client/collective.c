@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "libcail-client/assist.h"
+#include "libcail-client/detour.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/heap.h"
 #include "libcail-client/request.h"
@@ -131,13 +132,10 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
     return fail_as(r, &failure);
 }
 
-static int run_to_end(struct cail_group *group, struct operation *operation, const void *send,
-                      void *recv)
+static int assist_or_request(struct cail_group *group, struct operation *operation)
 {
     struct cail_request request;
 
-    requests_drain(group);
-    begin(group, operation, send, recv);
     if (group->assist) {
         int r = run_assisted(group, operation);
         if (r != ASSIST_NEEDS_DAEMON)
@@ -145,6 +143,18 @@ static int run_to_end(struct cail_group *group, struct operation *operation, con
     }
     request_start(&request, group, operation);
     return request_wait(&request);
+}
+
+static int run_to_end(struct cail_group *group, struct operation *operation, const void *send,
+                      void *recv)
+{
+    struct buffer device_recv;
+
+    requests_drain(group);
+    begin(group, operation, send, recv);
+    bool detoured = detour_begin(group, operation, &device_recv);
+    int r = assist_or_request(group, operation);
+    return detoured ? detour_end(group, operation, &device_recv, r) : r;
 }
 
 static int run_blocking(struct cail_group *group, enum cail_collective collective, const void *send,

@@ -30,6 +30,8 @@ enum {
     MEMORY_UNIFIED = 4,
 };
 
+#define DEVICE_MPS_ENABLED 133
+#define REGISTER_PORTABLE 1
 #define STREAM_LEGACY 1
 #define STREAM_PER_THREAD 2
 
@@ -50,6 +52,8 @@ struct driver {
     int (*error_string)(int status, const char **ret_text);
     int (*device_get)(int *ret_device, int ordinal);
     int (*device_uuid)(uint8_t *ret_uuid, int device);
+    int (*device_attribute)(int *ret_value, int which, int device);
+    int (*host_register)(void *base, size_t bytes, unsigned flags);
     int (*primary_retain)(void **ret_context, int device);
     int (*primary_release)(int device);
     int (*context_device)(int *ret_device);
@@ -107,6 +111,8 @@ static bool resolve(void *library, struct driver *ret)
            (ret->error_string = dlsym(library, "cuGetErrorString")) &&
            (ret->device_get = dlsym(library, "cuDeviceGet")) &&
            (ret->device_uuid = dlsym(library, "cuDeviceGetUuid_v2")) &&
+           (ret->device_attribute = dlsym(library, "cuDeviceGetAttribute")) &&
+           (ret->host_register = dlsym(library, "cuMemHostRegister_v2")) &&
            (ret->primary_retain = dlsym(library, "cuDevicePrimaryCtxRetain")) &&
            (ret->primary_release = dlsym(library, "cuDevicePrimaryCtxRelease_v2")) &&
            (ret->context_device = dlsym(library, "cuCtxGetDevice")) &&
@@ -253,6 +259,23 @@ int device_synchronize(const struct located *where, struct error *err)
         status = driver.stream_synchronize(STREAM_PER_THREAD);
     leave(&visit);
     return check(status, "wait for the default streams", err);
+}
+
+bool device_uses_mps(const struct located *where)
+{
+    int device, enabled;
+
+    return driver.device_get(&device, where->ordinal < 0 ? 0 : where->ordinal) == 0 &&
+           driver.device_attribute(&enabled, DEVICE_MPS_ENABLED, device) == 0 && enabled;
+}
+
+void device_pin(const struct located *where, void *base, size_t bytes)
+{
+    struct visit visit;
+
+    if (enter(where, &visit) == 0)
+        driver.host_register(base, bytes, REGISTER_PORTABLE);
+    leave(&visit);
 }
 
 int device_describe(const struct located *where, struct device_export *ret_export,

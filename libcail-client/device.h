@@ -36,6 +36,12 @@ bool device_holds(const void *address);
 /* Wait for the default streams of the memory's context. Not for RESIDENCE_HOST. */
 int device_synchronize(const struct located *where, struct error *err);
 
+/* Whether this process shares the memory's GPU through MPS. Drivers before CUDA 12.3 say no. */
+bool device_uses_mps(const struct located *where);
+
+/* Try to pin host memory, which makes copies quicker. It stays valid if the context ends. */
+void device_pin(const struct located *where, void *base, size_t bytes);
+
 /* Fill in all but the slot. */
 int device_describe(const struct located *where, struct device_export *ret_export,
                     struct error *err);

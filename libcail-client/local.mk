@@ -15,6 +15,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/collective.c \
 	libcail-client/copy.c \
 	libcail-client/daemon.c libcail-client/daemon.h \
+	libcail-client/detour.c libcail-client/detour.h \
 	libcail-client/device.c libcail-client/device.h \
 	libcail-client/exports.c libcail-client/exports.h \
 	libcail-client/failure.c libcail-client/failure.h \

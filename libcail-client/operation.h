@@ -19,6 +19,7 @@ struct operation {
     enum path path;  /* set by whoever runs it */
     size_t finished; /* of an assisted call that has failed */
     bool nonblocking;
+    bool detoured; /* the buffers are host copies of device memory */
 };
 
 static inline bool buffer_on_host(const struct buffer *buffer)

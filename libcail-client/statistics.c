@@ -25,7 +25,7 @@ void operation_count(const struct cail_group *group, const struct operation *ope
     ADD(algorithm->latency[min_size(bucket, LATENCY_BUCKETS - 1)], 1);
     ADD(algorithm->bytes, call->bytes * call_blocks(call, &group->layout));
     ADD(algorithm->nanoseconds, elapsed);
-    ADD(collective->paths[operation->path], 1);
+    ADD(collective->paths[operation->detoured ? PATH_DEVICE_STAGED : operation->path], 1);
     if (operation->nonblocking)
         ADD(collective->nonblocking, 1);
 }

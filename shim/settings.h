@@ -11,7 +11,7 @@
 
 #include "cail.h"
 
-#define SETTING_COUNT 12
+#define SETTING_COUNT 13
 
 struct settings {
     struct cail_tuning tuning; /* no value is above INT64_MAX */

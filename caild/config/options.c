@@ -120,6 +120,7 @@ const struct option_spec config_options[] = {
     { TUNING(alltoall_network_min, BYTES), .max = UINT64_MAX },
     { TUNING(alltoall_network_max, BYTES), .max = UINT64_MAX },
     { TUNING(bruck_max, BYTES), .max = UINT64_MAX },
+    { TUNING(device_copy_max, BYTES), .max = MIB },
     { TUNING(iallreduce_ranks_max, COUNT), .max = INT32_MAX },
     { TUNING(ialltoall_ranks_max, COUNT), .max = INT32_MAX },
 

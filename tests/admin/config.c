@@ -112,7 +112,7 @@ static const char every_key_text[] =
     "[tuning]\nallreduce_algorithm = auto\nallreduce_min = 1\nsmall_threshold = 2K\n"
     "nprocs_threshold = 3\nalltoall_algorithm = bruck\nalltoall_min = 4 MiB\n"
     "alltoall_private_max = unlimited\nalltoall_network_min = 6\nalltoall_network_max = 7\n"
-    "bruck_max = 8\niallreduce_ranks_max = 13\nialltoall_ranks_max = 14\n"
+    "bruck_max = 8\ndevice_copy_max = 15\niallreduce_ranks_max = 13\nialltoall_ranks_max = 14\n"
     "[limits]\nmax_connections = 9\nmax_groups = 10\nmax_shared_memory = 11G\n"
     "max_device_memory = 12 TiB\n";
 
@@ -135,6 +135,7 @@ static const struct config every_key = {
                 .alltoall_network_min = 6,
                 .alltoall_network_max = 7,
                 .bruck_max = 8,
+                .device_copy_max = 15,
                 .iallreduce_ranks_max = 13,
                 .ialltoall_ranks_max = 14 },
     .max_connections = 9,

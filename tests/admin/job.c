@@ -2,8 +2,8 @@
  * An MPI job to watch: job ROUNDS|STOP-FILE [LATE-RANK WAKE-FILE]
  *
  * A round is a checked allreduce of 64 KiB, a checked alltoall of 1 KiB a block, and an allreduce
- * of 4 bytes. The late rank writes its pid to WAKE-FILE.pid before its first call, and sleeps there
- * until WAKE-FILE exists.
+ * of 4 bytes. The late rank writes its pid to WAKE-FILE.pid in the third round, or with
+ * LATE_AT_ONCE set before its first call, and sleeps there until WAKE-FILE exists.
  */
 #include <limits.h>
 #include <mpi.h>
@@ -59,9 +59,10 @@ int main(int argc, char **argv)
     if ((argc != 2 && argc != 4) || size > COUNT / BLOCK)
         MPI_Abort(MPI_COMM_WORLD, 2);
 
+    int late_round = getenv("LATE_AT_ONCE") ? 1 : 3;
     long rounds = strtol(argv[1], NULL, 10);
     for (int round = 1, stop = 0; !stop; round++) {
-        if (argc == 4 && round == 1 && rank == strtol(argv[2], NULL, 10))
+        if (argc == 4 && round == late_round && rank == strtol(argv[2], NULL, 10))
             oversleep(argv[3]);
         run_round(round);
         stop = rounds > 0 ? round == rounds : access(argv[1], F_OK) == 0;

@@ -38,6 +38,16 @@ has_caused_wait() { cailctl jobs --json | jq -e ".jobs[0].slowest.caused_wait_se
     end_job
 }
 
+@test "stalls names a rank that is late for the job's first call, alone on its node" {
+    start_cluster 2
+    LATE_AT_ONCE=1 cluster_run 3 0,0,1 "$JOB" "$TEST_DIR/stop" 2 "$TEST_DIR/wake" >job.log 2>&1 3>&- &
+    JOB_PID=$!
+    on_node 0 wait_until 30 has_stall 2
+    assert_matches "$(on_node 0 cailctl stalls)" "allreduce #1: 2 of 3 ranks waiting .* for rank 2 "
+    touch wake
+    end_job
+}
+
 @test "jobs shows which rank kept the others waiting, and its label stays text" {
     start_daemon "${TUNING[@]}"
     SLURM_JOB_ID=$'a"b\t%s\e[2J' start_job 1 "$TEST_DIR/wake"

@@ -55,7 +55,7 @@ simulate() {
 }
 
 @test "simulated GPU: native routes" {
-    simulate no_daemon native_routes
+    simulate no_daemon native_routes small_calls_by_host
 }
 
 @test "simulated GPU: two nodes" {

@@ -94,7 +94,8 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
 @test "a spawned job, which cailrun does not reach, is met natively" {
     export CAIL_SOCKET=$TEST_DIR/daemon.sock
     start_daemon
-    mpi_native 2 cailrun "$CASES" spawned_job
+    # Open MPI connects jobs over TCP.
+    OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo mpi_native 2 cailrun "$CASES" spawned_job
     assert_total .allreduce.native.intercommunicator 4
     assert_total .allreduce.calls 0
 }

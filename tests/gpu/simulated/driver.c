@@ -39,6 +39,19 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    (void)attrib, (void)dev;
+    *pi = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
+{
+    (void)p, (void)bytesize, (void)Flags;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice dev)
 {
     *uuid = (CUuuid){ "simulated" };
