@@ -11,7 +11,9 @@ include tests/faults/local.mk
 EXTRA_DIST += quickstart tests/run tests/helpers.bash tests/processes.bash
 
 .PHONY: test-programs
-test-programs: all $(check_PROGRAMS) $(check_LTLIBRARIES)
+# In two steps: `all` starts a second make, which under -j would build the same objects at once.
+test-programs: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_LTLIBRARIES)
 
 # `make check TESTS_ARGS='link shim/routes.bats'` runs a part.
 check-local: $(check_PROGRAMS) $(check_LTLIBRARIES)
