@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 #define ALLOCATIONS_MAX 65536
 /* Smaller blocks keep their pages when freed, as they do in malloc(). */

@@ -8,6 +8,10 @@
 
 #include "libcail-client/operation.h"
 
+/* What a rank stages in a round, so that both halves of its lane stay in its core's cache. */
+#define ROUND_BYTES (512 * KIB)
+#define SLICE_MIN (4 * KIB)
+
 #define ASSIST_NEEDS_DAEMON 1
 
 /* 0, ASSIST_NEEDS_DAEMON, -EOPNOTSUPP or -ECANCELED: the same on all the node's ranks. */

@@ -8,8 +8,8 @@
 #include "libcail-client/barrier.h"
 #include "libcail-client/daemon.h"
 #include "libcail-client/slices.h"
-#include "proto/minmax.h"
 #include "proto/progress.h"
+#include "proto/sizes.h"
 
 /* A chunk is copied out this many rounds after it is posted. */
 #define LAG (CHUNKS_IN_FLIGHT - 1)

@@ -1,13 +1,10 @@
 /* Allreduce on one node. */
 #include "libcail-client/barrier.h"
 #include "libcail-client/slices.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 /* While a rank would read this little from the others, it reduces everything: one tick, not two. */
 #define WHOLE_BYTES_MAX 13312
-/* What a rank stages in a round, so that both halves of its lane stay in its core's cache. */
-#define ROUND_BYTES 524288
-#define SLICE_MIN 4096
 
 static void stage_whole(const struct pass *pass)
 {

@@ -1,11 +1,7 @@
 #include "libcail-client/assist.h"
 #include "libcail-client/barrier.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
-#define CACHE_LINE 64
-/* What a rank stages in a round, so that both halves of its lane stay in its core's cache. */
-#define ROUND_BYTES 524288
-#define SLICE_MIN 4096
 /* Below this, a second tick costs more than a second copy. */
 #define SHARE_BYTES_MIN 4096
 

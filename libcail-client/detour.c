@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "libcail-client/failure.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 #define HALF_BYTES MIB
 

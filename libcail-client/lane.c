@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "libcail-client/barrier.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 /* Only equality is tested, because ticks wrap and @tick may be long past. */
 static bool may_be_reading(const struct fellow *fellow, uint32_t tick)

@@ -17,6 +17,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/daemon.c libcail-client/daemon.h \
 	libcail-client/detour.c libcail-client/detour.h \
 	libcail-client/device.c libcail-client/device.h \
+	libcail-client/driver.c libcail-client/driver.h \
 	libcail-client/exports.c libcail-client/exports.h \
 	libcail-client/failure.c libcail-client/failure.h \
 	libcail-client/formation.c \

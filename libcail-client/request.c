@@ -7,8 +7,8 @@
 #include "libcail-client/failure.h"
 #include "libcail-client/staging.h"
 #include "proto/clock.h"
-#include "proto/minmax.h"
 #include "proto/progress.h"
+#include "proto/sizes.h"
 
 static void finish_first(struct cail_group *group, int result)
 {

@@ -1,10 +1,8 @@
 #include "libcail-client/slices.h"
 
-#include "proto/minmax.h"
 #include "proto/reduce.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
-
-#define CACHE_LINE 64
 
 size_t slices_share(size_t bytes, size_t ranks)
 {

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 /* A non-blocking call stages ahead, so that the daemon has work while the program computes. */
 #define AHEAD_PIECE_BYTES (4 * MIB)

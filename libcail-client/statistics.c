@@ -1,7 +1,7 @@
 /* A client counts its own calls, since the daemon never sees the assisted ones. */
 #include "libcail-client/operation.h"
 #include "proto/clock.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
 
 #define ADD(counter, amount) __atomic_fetch_add(&(counter), amount, __ATOMIC_RELAXED)

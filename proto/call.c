@@ -4,13 +4,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
 
-#define KIB ((size_t)1024)
-#define CACHE_LINE ((size_t)64)
 #define ALLTOALL_CHUNK_MIN 8
-#define ALLTOALL_AREA_MAX (KIB * KIB * 128)
+#define ALLTOALL_AREA_MAX (128 * MIB)
 
 /* A node's blocks for another node travel as one cell, padded to the widest node. */
 static size_t blocks_in_cell(const struct layout *layout)

@@ -9,10 +9,10 @@ proto_libproto_la_SOURCES = \
 	proto/error.c proto/error.h \
 	proto/futex.h \
 	proto/message.c proto/message.h \
-	proto/minmax.h \
 	proto/progress.h \
 	proto/seat.h \
 	proto/segment.c proto/segment.h \
+	proto/sizes.h \
 	proto/types.c proto/types.h
 
 # Link it before libproto.la, which it calls.

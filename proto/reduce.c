@@ -4,9 +4,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "proto/minmax.h"
 #include "proto/reduce_cpu.h"
 #include "proto/reduce_isa.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
 
 /* Streamed results pass through this much of the first-level cache. */
@@ -30,8 +30,8 @@ static const struct reduce_isa *best_isa(void)
 /* Only whole lines are streamed: part of one would cost the memory a read and a write. */
 static void stream(const struct reduce_isa *isa, char *to, const char *from, size_t bytes)
 {
-    size_t head = min_size(-(uintptr_t)to % REDUCE_CACHE_LINE, bytes);
-    size_t tail = (bytes - head) % REDUCE_CACHE_LINE;
+    size_t head = min_size(-(uintptr_t)to % CACHE_LINE, bytes);
+    size_t tail = (bytes - head) % CACHE_LINE;
 
     if (head)
         memmove(to, from, head);
@@ -59,8 +59,8 @@ static void copy_to_targets(const struct reduce_isa *isa, const struct reduction
  */
 static void reduce_by_tiles(const struct reduce_isa *isa, const struct reduction *job, size_t bytes)
 {
-    _Alignas(REDUCE_CACHE_LINE) char buffer[REDUCE_CACHE_LINE + TILE_BYTES];
-    char *tile = buffer + REDUCE_CACHE_LINE;
+    _Alignas(CACHE_LINE) char buffer[CACHE_LINE + TILE_BYTES];
+    char *tile = buffer + CACHE_LINE;
     struct reduction into_tile = *job;
 
     into_tile.targets = (void *const[]){ tile };
@@ -73,13 +73,13 @@ static void reduce_by_tiles(const struct reduce_isa *isa, const struct reduction
             memcpy((char *)job->targets[t] + done, tile, length);
         for (size_t t = job->first_streamed; t < job->target_count; t++) {
             char *to = (char *)job->targets[t] + done;
-            size_t lag = (uintptr_t)to % REDUCE_CACHE_LINE;
+            size_t lag = (uintptr_t)to % CACHE_LINE;
             size_t owed = done > 0 ? lag : 0;
             size_t held_back = done + length < bytes ? lag : 0;
 
             stream(isa, to - owed, tile - owed, owed + length - held_back);
         }
-        memcpy(buffer, buffer + TILE_BYTES, REDUCE_CACHE_LINE);
+        memcpy(buffer, buffer + TILE_BYTES, CACHE_LINE);
     }
 }
 

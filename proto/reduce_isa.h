@@ -3,8 +3,7 @@
 #define PROTO_REDUCE_ISA_H
 
 #include "proto/reduce.h"
-
-#define REDUCE_CACHE_LINE 64
+#include "proto/sizes.h"
 
 /* Reduce the @bytes at @offset of two or more sources to the start of each target. */
 typedef void reduce_kernel(const struct reduction *job, size_t offset, size_t bytes);

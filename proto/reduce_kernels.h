@@ -127,9 +127,9 @@ ORDER_KERNELS(f64_f64, leave_plain)
 
 ISA_FUNCTION void stream_lines(char *to, const char *from, size_t bytes)
 {
-    for (size_t line = 0; line < bytes; line += REDUCE_CACHE_LINE) {
+    for (size_t line = 0; line < bytes; line += CACHE_LINE) {
         UNROLLED
-        for (size_t i = 0; i < REDUCE_CACHE_LINE; i += VECTOR_BYTES)
+        for (size_t i = 0; i < CACHE_LINE; i += VECTOR_BYTES)
             store_streaming(to + line + i, load(from + line + i));
     }
 }

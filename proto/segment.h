@@ -14,11 +14,11 @@
 #include "proto/counters.h"
 #include "proto/error.h"
 #include "proto/seat.h"
+#include "proto/sizes.h"
 
 /* Covers this file, seat.h, counters.h, progress.h and call_chunk_bytes(). */
 #define SEGMENT_VERSION 1
 
-#define MIB ((size_t)1 << 20)
 #define SEATS_MAX 16384
 #define LANE_HALF_BYTES (5 * MIB)
 

@@ -17,6 +17,7 @@ shim_libcail_la_SOURCES = \
 	shim/nonblocking.c shim/nonblocking.h \
 	shim/offload.c shim/offload.h \
 	shim/report.c shim/report.h \
+	shim/rescue.c shim/rescue.h \
 	shim/route.c shim/route.h \
 	shim/runtime.c shim/runtime.h \
 	shim/settings.c shim/settings.h \

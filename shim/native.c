@@ -39,6 +39,14 @@ int native_broadcast(void *address, MPI_Count count, MPI_Datatype type, int root
                : NATIVE(Bcast)(address, (native_count)count, type, root, handle);
 }
 
+int native_maximum(void *values, int count, MPI_Datatype type, MPI_Comm handle,
+                   MPI_Request *ret_request)
+{
+    return ret_request
+               ? PMPI_Iallreduce(MPI_IN_PLACE, values, count, type, MPI_MAX, handle, ret_request)
+               : PMPI_Allreduce(MPI_IN_PLACE, values, count, type, MPI_MAX, handle);
+}
+
 /* Even a CUDA-aware Open MPI runs its non-blocking collectives on the processor. */
 bool native_needs_staging(const struct call *call, bool blocking)
 {

@@ -14,6 +14,10 @@ int native_issue(const struct call *call, const void *send, void *recv, MPI_Comm
 int native_broadcast(void *address, MPI_Count count, MPI_Datatype type, int root, MPI_Comm handle,
                      MPI_Request *ret_request);
 
+/* Leave the largest of all ranks' @values in place. */
+int native_maximum(void *values, int count, MPI_Datatype type, MPI_Comm handle,
+                   MPI_Request *ret_request);
+
 bool native_needs_staging(const struct call *call, bool blocking);
 
 /* Find host addresses for @call. Even a failure is followed by native_unstage(). */

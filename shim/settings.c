@@ -1,6 +1,7 @@
 #include "shim/settings.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,8 +53,14 @@ static uint64_t parse_algorithm(const struct variable *variable, const char *tex
     for (enum cail_algorithm choice = variable->first; choice <= variable->last; choice++)
         if (strcmp(text, cail_algorithm_name(choice)) == 0)
             return choice;
-    if (complain && strcmp(text, cail_algorithm_name(CAIL_AUTO)) != 0)
+    if (complain && strcmp(text, cail_algorithm_name(CAIL_AUTO)) != 0) {
+        char choices[128] = "auto";
+        for (enum cail_algorithm choice = variable->first; choice <= variable->last; choice++)
+            snprintf(choices + strlen(choices), sizeof(choices) - strlen(choices), ", %s",
+                     cail_algorithm_name(choice));
         log_error("unknown %s='%s', using auto", variable->name, text);
+        log_info("%s takes one of: %s", variable->name, choices);
+    }
     return CAIL_AUTO;
 }
 
@@ -64,8 +71,11 @@ static uint64_t parse_number(const struct variable *variable, const char *text, 
         if (value >= variable->least && value <= UNLIMITED)
             return value;
     }
-    if (complain)
+    if (complain) {
         log_error("invalid %s='%s', using default", variable->name, text);
+        log_info("%s takes a whole number from %d, with no unit", variable->name,
+                 (int)variable->least);
+    }
     return UNSET;
 }
 

@@ -6,7 +6,7 @@
  *   at most ceil(log2 P)(a + Pnb/2 + Png) + Png; a work area of 2Pn
  */
 #include "caild/algorithms/builder.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 enum direction {
     PACK,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 static void append(struct builder *b, struct step step)
 {

@@ -18,7 +18,3 @@ endif
 if ENABLE_RABENSEIFNER
 caild_algorithms_libalgorithms_la_SOURCES += caild/algorithms/rabenseifner.c
 endif
-
-noinst_PROGRAMS += caild/algorithms/model
-caild_algorithms_model_SOURCES = caild/algorithms/model.c
-caild_algorithms_model_LDADD = caild/algorithms/libalgorithms.la proto/libproto.la

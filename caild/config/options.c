@@ -7,10 +7,9 @@
 #include "caild/link/address.h"
 #include "caild/link/network.h"
 #include "proto/message.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
 
-#define MIB (UINT64_C(1) << 20)
-#define GIB (UINT64_C(1) << 30)
 #define TIB (UINT64_C(1) << 40)
 
 const struct config config_defaults = {

@@ -7,8 +7,8 @@
 #include "caild/engine/bounce.h"
 #include "caild/engine/combine.h"
 #include "caild/engine/exchange.h"
-#include "proto/minmax.h"
 #include "proto/progress.h"
+#include "proto/sizes.h"
 
 /* One kernel for this much is at the memory limit, and holds up other jobs for a millisecond. */
 #define FUSED_BYTES_MAX (256 * MIB)

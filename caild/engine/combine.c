@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
 
 /* Keeps each participant's work area fit for vector loads. */

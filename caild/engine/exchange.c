@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "caild/engine/dispatch.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 /* Ahead of STALL_NS, so that the answers are there when the stall is first shown. */
 #define FIRST_REPORT_NS (STALL_NS / 2)

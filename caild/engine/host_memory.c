@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "caild/engine/memory.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 static char *block(struct blocks blocks, size_t index)
 {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 #define AREA_MIN 4096
 #define IDLE_BYTES_MAX ((size_t)256 << 20)

@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 
 #define EVENTS_MAX 32
 /* While it polls, how often the worker looks for doorbells and lets other threads run. */

@@ -198,6 +198,8 @@ int main(int argc, char **argv)
     struct options options = { CAIL_AUTO, 1024, 4, 1, true };
     pid_t children[RANKS_MAX];
 
+    if (argc == 2 && (strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "--help") == 0))
+        return fputs(usage, stdout) < 0;
     if (!parse_options(argc, argv, &options)) {
         fputs(usage, stderr);
         return 2;

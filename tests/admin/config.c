@@ -14,9 +14,9 @@
 
 #include "caild/config/options.h"
 #include "caild/link/network.h"
+#include "proto/sizes.h"
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof(*(array)))
-#define KIB UINT64_C(1024)
 
 static char problems[8192];
 

@@ -15,4 +15,7 @@ tests_algorithms_test_schedules_LDADD = $(algorithms_test_libs)
 tests_algorithms_test_engine_SOURCES = tests/algorithms/test_engine.c tests/algorithms/unit.h
 tests_algorithms_test_engine_LDADD = $(algorithms_test_libs)
 
+noinst_PROGRAMS += tests/algorithms/model
+tests_algorithms_model_LDADD = caild/algorithms/libalgorithms.la proto/libproto.la
+
 EXTRA_DIST += tests/algorithms/model.bats

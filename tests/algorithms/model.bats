@@ -8,7 +8,7 @@ setup() {
     if grep -qE '^#define ENABLE_(RECURSIVE_DOUBLING|RING|RABENSEIFNER) 0' "$BUILD/config.h"; then
         skip "the model needs every algorithm, and configure disabled one"
     fi
-    "$BUILD/caild/algorithms/model" >model.md
+    "$BUILD/tests/algorithms/model" >model.md
 }
 
 @test "the model agrees with the formula for recursive doubling" {
@@ -20,7 +20,7 @@ setup() {
 }
 
 @test "docs/algorithms.md shows what the model prints" {
-    echo "If they differ, paste the output of caild/algorithms/model between the page's two comments."
+    echo "If they differ, paste the output of tests/algorithms/model between the page's two comments."
     sed -e '1,/^<!-- The output of/d' -e '/^<!-- End of the output/,$d' "$SOURCE/docs/algorithms.md" |
         diff -B - model.md
 }

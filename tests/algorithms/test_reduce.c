@@ -15,10 +15,10 @@
 #define BYTES_MAX 4608
 #define GUARD_BYTES 128
 #define GUARD 0xa5
-#define SLOT_BYTES (BYTES_MAX + 2 * GUARD_BYTES + REDUCE_CACHE_LINE)
+#define SLOT_BYTES (BYTES_MAX + 2 * GUARD_BYTES + CACHE_LINE)
 
 static const struct reduce_isa *isa;
-static _Alignas(REDUCE_CACHE_LINE) unsigned char slots[SOURCES_MAX + TARGETS_MAX][SLOT_BYTES];
+static _Alignas(CACHE_LINE) unsigned char slots[SOURCES_MAX + TARGETS_MAX][SLOT_BYTES];
 
 struct trial {
     enum cail_type type;
@@ -51,7 +51,7 @@ static void expect_bytes(const struct reduction *job, const unsigned char *got,
 /* Room for @bytes at any alignment, between guards. */
 static unsigned char *place(size_t slot, size_t bytes, uint64_t seed)
 {
-    unsigned char *start = slots[slot] + scramble(seed) % REDUCE_CACHE_LINE;
+    unsigned char *start = slots[slot] + scramble(seed) % CACHE_LINE;
 
     memset(start, GUARD, GUARD_BYTES + bytes + GUARD_BYTES);
     return start + GUARD_BYTES;

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "tests/faults/check.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);

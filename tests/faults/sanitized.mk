@@ -11,7 +11,7 @@ OPTIMISE := -O0
 COMPILE = clang -std=gnu11 -gline-tables-only $(OPTIMISE) -MMD $(CPPFLAGS) -c -o $@ $<
 CHECKS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-sources = $(filter-out %/algorithms/model.c,$(wildcard $(addprefix $(SOURCE)/,$1)))
+sources = $(wildcard $(addprefix $(SOURCE)/,$1))
 objects = $(patsubst $(SOURCE)/%.c,$1/%.o,$(call sources,$2))
 daemon := proto/*.c caild/log.c $(patsubst %,caild/%/*.c,algorithms config control engine gpu link)
 

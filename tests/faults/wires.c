@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "caild/link/transport.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "tests/faults/check.h"
 #include "tests/faults/random.h"
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/sizes.h"
 #include "tests/gpu/job.h"
 
-#define MIB ((size_t)1 << 20)
 #define GUARD 0x5a
 
 static struct buffer on_device(const void *data, size_t bytes)

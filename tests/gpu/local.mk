@@ -28,7 +28,7 @@ tests_gpu_test_kernels_LDADD = proto/libreduce.la proto/libproto.la $(CMOCKA_LIB
 	$(gpu_test_driver) -ldl -lm
 
 tests_gpu_test_locate_SOURCES = tests/gpu/test_locate.c libcail-client/device.c \
-	libcail-client/program_memory.c
+	libcail-client/driver.c libcail-client/program_memory.c
 tests_gpu_test_locate_CPPFLAGS = $(AM_CPPFLAGS)
 tests_gpu_test_locate_LDADD = tests/bench/libdriver.la proto/libproto.la $(CMOCKA_LIBS)
 

@@ -91,7 +91,9 @@ load jobs
     assert_lines errors "[cail ERROR] invalid CAIL_BRUCK_MAX='99999999999999999999', using default" 2
     assert_lines errors "[cail ERROR] unknown CAIL_ALGO='bruck', using auto" 2
     assert_lines errors "[cail ERROR] unknown CAIL_ALLTOALL_ALGO='%s?ring', using auto" 2
-    assert_lines errors '' 12
+    assert_lines errors '[cail] CAIL_ALGO takes one of: auto, recursive_doubling, ring, rabenseifner' 2
+    assert_lines errors '[cail] CAIL_NPROCS_THRESHOLD takes a whole number from 1, with no unit' 2
+    assert_lines errors '' 24
     assert_total .allreduce.algorithms.direct.calls 4
 }
 

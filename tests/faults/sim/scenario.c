@@ -1,5 +1,5 @@
 /* What a seed decides: the layout, the calls, the delays, and whom a fault strikes. */
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
 #include "tests/faults/sim/world.h"
 #include "tests/faults/wires.h"

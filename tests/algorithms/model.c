@@ -9,11 +9,8 @@
 
 #include "caild/algorithms/schedule.h"
 #include "proto/call.h"
-#include "proto/minmax.h"
+#include "proto/sizes.h"
 #include "proto/types.h"
-
-#define KIB ((size_t)1024)
-#define MIB (KIB * KIB)
 
 #define RANKS_PER_NODE 8
 #define LATENCY_US 2.0

@@ -1,7 +1,12 @@
-#ifndef PROTO_MINMAX_H
-#define PROTO_MINMAX_H
+#ifndef PROTO_SIZES_H
+#define PROTO_SIZES_H
 
 #include <stddef.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+#define CACHE_LINE ((size_t)64)
 
 static inline size_t min_size(size_t a, size_t b)
 {
