@@ -5,7 +5,6 @@
 #include <errno.h>
 
 #include "libcail-client/barrier.h"
-#include "libcail-client/lane.h"
 #include "proto/progress.h"
 #include "proto/reduce.h"
 
@@ -18,6 +17,7 @@ enum offer {
     OFFER_DECLINE = 1 << 2, /* staging this much would be slower than the caller's own way */
     OFFER_DAEMON = 1 << 3,  /* device memory, or no lane */
     OFFER_STOPPED = 1 << 4,
+    OFFER_UNSTAGED = 1 << 5, /* the trays are away, and are filled after this tick */
 };
 
 struct heap_offsets {
@@ -44,7 +44,7 @@ char *offered_recv(const struct cail_group *group, uint32_t rank)
 char *pass_data(const struct pass *pass, uint32_t rank, uint32_t tick)
 {
     const struct fellow *fellow = &pass->group->fellows[rank];
-    return pass->lane_bytes > 0 ? lane_half(fellow, tick) : (char *)box_at(fellow, tick)->payload;
+    return pass->lane.half > 0 ? lane_half(fellow, tick) : (char *)box_at(fellow, tick)->payload;
 }
 
 void pass_deliver(const struct pass *pass, void *to, const void *from, size_t bytes)
@@ -77,8 +77,9 @@ static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret
         return OFFER_DECLINE;
 
     /* Shared buffers need the lane too, should another rank's be ordinary. */
-    *ret_has_lane = pass->lane_bytes > 0 && lane_take(group, pass->lane_bytes, pass->window_bytes);
-    if (pass->lane_bytes > 0 && !*ret_has_lane)
+    bool needs_lane = pass->lane.half > 0 || pass->lane.tray > 0;
+    *ret_has_lane = needs_lane && lane_take(group, &pass->lane);
+    if (needs_lane && !*ret_has_lane)
         return OFFER_DAEMON;
 
     if (shared) {
@@ -88,6 +89,8 @@ static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret
         memcpy(box->payload, &offsets, sizeof(offsets));
         return OFFER_SHARED;
     }
+    if (pass->lane.tray > 0 && group->trays_away)
+        return OFFER_UNSTAGED;
     pass->method->stage_first(pass);
     return OFFER_STAGED;
 }
@@ -124,9 +127,9 @@ static int act_on_offers(const struct pass *pass, uint32_t offers)
         pass->method->share(pass);
         return barrier_after_writes(pass->group);
     }
-    if (offers & OFFER_SHARED) {
+    if (offers != OFFER_STAGED) {
         pass->method->stage_first(pass);
-        if (barrier(pass->group) < 0)
+        if (barrier_after_writes(pass->group) < 0)
             return -ECANCELED;
     }
     return pass->method->finish(pass);

@@ -6,9 +6,10 @@
 #ifndef CLIENT_ASSIST_H
 #define CLIENT_ASSIST_H
 
+#include "libcail-client/lane.h"
 #include "libcail-client/operation.h"
 
-/* What a rank stages in a round, so that both halves of its lane stay in its core's cache. */
+/* What a rank stages in a round, so that its trays stay in its core's cache. */
 #define ROUND_BYTES (512 * KIB)
 #define SLICE_MIN (4 * KIB)
 
@@ -22,15 +23,14 @@ struct pass {
     struct cail_group *group;
     struct operation *operation;
     const struct method *method; /* NULL if only the daemon can run the call */
-    size_t lane_bytes;           /* in each half; 0 if the box is enough */
-    size_t window_bytes;         /* see lane_take() */
+    struct lane_needs lane;      /* all 0 if the box is enough */
     size_t round;                /* allreduce: how much of the message a round covers */
     size_t slice;                /* what one rank reads from another in a round */
     bool streaming;              /* the buffers are too large to stay in cache */
 };
 
 struct method {
-    /* Leave the first round's data for the next tick, which also carries the offer. */
+    /* Leave the first round's data for the next tick, which may also carry the offer. */
     void (*stage_first)(const struct pass *pass);
     /* The rest, once every rank has done so. */
     int (*finish)(const struct pass *pass);
@@ -47,7 +47,7 @@ void plan_across_pass(struct pass *pass);
 char *offered_send(const struct cail_group *group, uint32_t rank);
 char *offered_recv(const struct cail_group *group, uint32_t rank);
 
-/* Where @rank's data for @tick lies. */
+/* Where @rank's data for everyone lies at @tick. */
 char *pass_data(const struct pass *pass, uint32_t rank, uint32_t tick);
 
 /* Copy into the receive buffer. */

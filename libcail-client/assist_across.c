@@ -76,7 +76,7 @@ static int run_rounds(const struct pass *pass)
             size_t place = window + round % WINDOW_CHUNKS * pass->round;
             slices_reduce(pass, round, segment + place + group->place * pass->slice, false);
             slices_scatter(pass, round + 1);
-            r = barrier(group);
+            r = barrier_after_writes(group);
             if (r == 0 && group->place == 0)
                 post_chunk(pass, round, place);
         }
@@ -99,5 +99,5 @@ void plan_across_pass(struct pass *pass)
     pass->method = &through_window;
     slices_plan(pass, call_chunk_bytes(call, &group->layout));
     if (group->place == 0)
-        pass->window_bytes = min_size(WINDOW_CHUNKS * pass->round, call->bytes);
+        pass->lane.window = min_size(WINDOW_CHUNKS * pass->round, call->bytes);
 }

@@ -32,7 +32,7 @@ static void gather(const struct pass *pass, size_t round)
         uint32_t place = (group->place + step) % group->fellow_count;
         struct extent slice = slice_of(pass, round, place);
         pass_deliver(pass, pass->operation->recv.address + slice.offset,
-                     slice_slot(pass, place, group->tick, place), slice.bytes);
+                     pass_data(pass, place, group->tick), slice.bytes);
     }
 }
 
@@ -42,10 +42,9 @@ static int run_rounds(const struct pass *pass)
     struct cail_group *group = pass->group;
 
     for (size_t round = 0; round * pass->round < pass->operation->call.bytes; round++) {
-        slices_reduce(pass, round, slice_slot(pass, group->place, group->tick + 1, group->place),
-                      true);
+        slices_reduce(pass, round, pass_data(pass, group->place, group->tick + 1), true);
         slices_scatter(pass, round + 1);
-        int r = barrier(group);
+        int r = barrier_after_writes(group);
         if (r < 0)
             return r;
         gather(pass, round);
@@ -76,9 +75,10 @@ void plan_allreduce_pass(struct pass *pass)
 
     if (bytes <= BOX_PAYLOAD || bytes * max_size(ranks - 1, 1) <= WHOLE_BYTES_MAX) {
         pass->method = &whole;
-        pass->lane_bytes = bytes <= BOX_PAYLOAD ? 0 : bytes;
+        pass->lane.half = bytes <= BOX_PAYLOAD ? 0 : bytes;
     } else {
         pass->method = &sliced;
         slices_plan(pass, max_size(ROUND_BYTES, ranks * SLICE_MIN));
+        pass->lane.half = pass->slice;
     }
 }

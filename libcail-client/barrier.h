@@ -15,7 +15,8 @@ static inline struct box *box_at(const struct fellow *fellow, uint32_t tick)
 
 /* Post the next tick and wait for the other ranks. -ECANCELED if one has died. */
 int barrier(struct cail_group *group);
-/* The same, but even then it waits for the living, who may be writing this rank's buffer. */
+/* The same, but even then it waits for the living, who may be writing this rank's buffer or lane.
+ */
 int barrier_after_writes(struct cail_group *group);
 
 #endif

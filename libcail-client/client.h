@@ -38,10 +38,10 @@ struct cail_client {
     _Atomic uint64_t next_hangup_check;
     atomic_size_t staged_bytes;
 
-    atomic_flag lane_taken;               /* guards the next four */
+    atomic_flag lane_taken;               /* guards the fields down to @window */
     struct cail_group *_Atomic lane_user; /* whose other ranks may still be reading the lane, */
     uint32_t lane_tick;                   /* until they have finished this tick */
-    size_t lane_bytes;                    /* reserved in each half */
+    size_t half_bytes[2], trays_bytes;    /* reserved so far */
     struct extent window;                 /* in the staging area; see lane_take() */
 
     pthread_mutex_t lock; /* guards the socket and the rest */

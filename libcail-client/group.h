@@ -49,6 +49,7 @@ struct cail_group {
     /* Assisted calls. */
     uint32_t tick;
     bool deserted;        /* a rank has gone without posting it */
+    bool trays_away;      /* see lane.h; the same on all the node's ranks */
     const void **sources; /* room for every rank */
     void **targets;
 

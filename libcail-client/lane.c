@@ -28,18 +28,26 @@ static void evict_user(struct cail_client *client)
     client->lane_user = NULL;
 }
 
-static bool reserve(struct cail_client *client, size_t bytes)
+static bool reserve(struct cail_client *client, size_t offset, size_t bytes, size_t *reserved)
 {
     struct error err;
 
-    if (bytes <= client->lane_bytes)
+    if (bytes <= *reserved)
         return true;
-    bytes = round_up(bytes, 65536);
-    for (size_t half = 0; half < 2; half++)
-        if (arena_reserve(&client->segment, SEGMENT_LANE + half * LANE_HALF_BYTES, bytes, &err) < 0)
-            return false;
-    client->lane_bytes = bytes;
+    bytes = round_up(bytes, 64 * KIB);
+    if (arena_reserve(&client->segment, offset, bytes, &err) < 0)
+        return false;
+    *reserved = bytes;
     return true;
+}
+
+static bool reserve_all(const struct cail_group *group, const struct lane_needs *needs)
+{
+    struct cail_client *client = group->client;
+
+    return reserve(client, SEGMENT_LANE, needs->half, &client->half_bytes[0]) &&
+           reserve(client, SEGMENT_LANE + LANE_HALF_BYTES, needs->half, &client->half_bytes[1]) &&
+           reserve(client, SEGMENT_TRAYS, needs->tray * group->fellow_count, &client->trays_bytes);
 }
 
 static bool widen_window(struct cail_client *client, size_t bytes)
@@ -55,7 +63,7 @@ static bool widen_window(struct cail_client *client, size_t bytes)
     return arena_alloc(&client->segment, bytes, &client->window, &err) == 0;
 }
 
-bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes)
+bool lane_take(struct cail_group *group, const struct lane_needs *needs)
 {
     struct cail_client *client = group->client;
 
@@ -64,7 +72,7 @@ bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes)
     if (client->lane_user != group)
         evict_user(client);
     /* A frozen daemon may yet write the window for the thread that has just given it up. */
-    if (!client->lost && reserve(client, bytes) && widen_window(client, window_bytes))
+    if (!client->lost && reserve_all(group, needs) && widen_window(client, needs->window))
         return true;
     atomic_flag_clear_explicit(&client->lane_taken, memory_order_release);
     return false;

@@ -2,17 +2,24 @@
  * The lane is the part of a segment where its owner leaves data for the other ranks during
  * assisted calls. There is one, however many groups there are; a thread that finds it taken
  * sends its call to the daemon.
+ *
+ * Data for everyone goes in one of two halves, and data for one rank in a tray. Each pair of ranks
+ * has two trays, one in either lane, and trades them after a tick. So a rank always writes the tray
+ * that it has just read, whose cache lines its core already owns. Writing lines that another core
+ * holds takes nearly twice as long.
  */
 #ifndef CLIENT_LANE_H
 #define CLIENT_LANE_H
 
 #include "libcail-client/group.h"
 
-/*
- * Take the lane, with @bytes of memory in each half, and with @window_bytes in client->window:
- * memory that goes with the lane, and that the daemon may use too.
- */
-bool lane_take(struct cail_group *group, size_t bytes, size_t window_bytes);
+struct lane_needs {
+    size_t half;   /* bytes in each half */
+    size_t tray;   /* in each tray: whole cache lines */
+    size_t window; /* in client->window, which goes with the lane and which the daemon may use */
+};
+
+bool lane_take(struct cail_group *group, const struct lane_needs *needs);
 
 /* @tick is the last that all ranks have posted: nobody reads what was left for a later one. */
 void lane_give_back(struct cail_group *group, uint32_t tick);
@@ -24,6 +31,23 @@ void lane_forget(struct cail_group *group);
 static inline char *lane_half(const struct fellow *fellow, uint32_t tick)
 {
     return fellow->segment.base + SEGMENT_LANE + tick % 2 * LANE_HALF_BYTES;
+}
+
+/*
+ * The tray of @bytes that this rank holds for the rank at @place. While the trays are away, that is
+ * in the other's lane, and may be written only once that rank is known to have taken its lane.
+ */
+static inline char *lane_tray(const struct cail_group *group, uint32_t place, size_t bytes)
+{
+    uint32_t owner = group->trays_away ? place : group->place;
+    uint32_t index = group->trays_away ? group->place : place;
+    return group->fellows[owner].segment.base + SEGMENT_TRAYS + index * bytes;
+}
+
+/* After a tick before which every rank has filled its trays. */
+static inline void lane_trade_trays(struct cail_group *group)
+{
+    group->trays_away = !group->trays_away;
 }
 
 #endif

@@ -13,7 +13,7 @@ void slices_plan(struct pass *pass, size_t round)
 {
     pass->round = min_size(round, pass->operation->call.bytes);
     pass->slice = slices_share(pass->round, pass->group->fellow_count);
-    pass->lane_bytes = pass->slice * pass->group->fellow_count;
+    pass->lane.tray = pass->slice;
 }
 
 struct extent slice_of(const struct pass *pass, size_t round, uint32_t place)
@@ -23,11 +23,6 @@ struct extent slice_of(const struct pass *pass, size_t round, uint32_t place)
     return (struct extent){ offset, min_size(pass->slice, end - offset) };
 }
 
-char *slice_slot(const struct pass *pass, uint32_t owner, uint32_t tick, uint32_t place)
-{
-    return pass_data(pass, owner, tick) + place * pass->slice;
-}
-
 void slices_scatter(const struct pass *pass, size_t round)
 {
     const struct cail_group *group = pass->group;
@@ -35,7 +30,7 @@ void slices_scatter(const struct pass *pass, size_t round)
     for (uint32_t place = 0; place < group->fellow_count; place++) {
         struct extent slice = slice_of(pass, round, place);
         if (place != group->place && slice.bytes > 0)
-            memcpy(slice_slot(pass, group->place, group->tick + 1, place),
+            memcpy(lane_tray(group, place, pass->slice),
                    pass->operation->send.address + slice.offset, slice.bytes);
     }
 }
@@ -66,8 +61,9 @@ void slices_reduce(const struct pass *pass, size_t round, void *shared_copy, boo
     struct cail_group *group = pass->group;
     struct extent slice = slice_of(pass, round, group->place);
 
+    lane_trade_trays(group);
     for (uint32_t place = 0; place < group->fellow_count; place++)
-        group->sources[place] = slice_slot(pass, place, group->tick, group->place);
+        group->sources[place] = lane_tray(group, place, pass->slice);
     group->sources[group->place] = pass->operation->send.address + slice.offset;
     group->targets[0] = shared_copy;
     if (keep)

@@ -1,14 +1,13 @@
 /*
  * An assisted allreduce goes round by round, and in each round every rank reduces one slice.
- * Slot p of a lane half holds its owner's input for the rank at place p. The owner's own input
- * stays where it is, which leaves that slot free for a result.
+ * The others' inputs reach it in trays.
  */
 #ifndef CLIENT_SLICES_H
 #define CLIENT_SLICES_H
 
 #include "libcail-client/assist.h"
 
-/* Set the pass's round, slice and lane size, for rounds of at most @round bytes. */
+/* Set the pass's round, slice and tray size, for rounds of at most @round bytes. */
 void slices_plan(struct pass *pass, size_t round);
 
 /* What each of @ranks takes of @bytes, in whole cache lines. */
@@ -16,7 +15,6 @@ size_t slices_share(size_t bytes, size_t ranks);
 
 /* The part of the message that @place reduces in @round; it may be empty. */
 struct extent slice_of(const struct pass *pass, size_t round, uint32_t place);
-char *slice_slot(const struct pass *pass, uint32_t owner, uint32_t tick, uint32_t place);
 
 /* Leave this rank's input of @round for the next tick. */
 void slices_scatter(const struct pass *pass, size_t round);

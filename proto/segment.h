@@ -2,7 +2,7 @@
  * A client hands the daemon two sealed, sparse memfds, which the other ranks of its groups on the
  * node map too. The heap holds cail_mem_alloc() memory. The segment belongs to one connection:
  *
- *   header | seats | lane (two halves, for assisted calls) | staging (for the daemon)
+ *   header | seats | lane (two halves and the trays, for assisted calls) | staging (for the daemon)
  */
 #ifndef PROTO_SEGMENT_H
 #define PROTO_SEGMENT_H
@@ -20,11 +20,13 @@
 #define SEGMENT_VERSION 1
 
 #define SEATS_MAX 16384
-#define LANE_HALF_BYTES (5 * MIB)
+#define LANE_HALF_BYTES MIB
+#define LANE_TRAYS_BYTES (5 * MIB)
 
 #define SEGMENT_SEATS ((size_t)65536)
 #define SEGMENT_LANE (40 * MIB)
-#define SEGMENT_STAGING (SEGMENT_LANE + 2 * LANE_HALF_BYTES)
+#define SEGMENT_TRAYS (SEGMENT_LANE + 2 * LANE_HALF_BYTES)
+#define SEGMENT_STAGING (SEGMENT_TRAYS + LANE_TRAYS_BYTES)
 #define SEGMENT_BYTES_MIN (64 * MIB)
 #define SEGMENT_BYTES_MAX (1024 * MIB)
 #define HEAP_BYTES_MAX (16384 * MIB)

@@ -240,6 +240,34 @@ TEST(threads_share_a_client_and_its_lane)
     node_stop(&node);
 }
 
+#define TRAY_ROUNDS 400
+
+static void trade_trays(struct rank *rank)
+{
+    struct rank views[] = { *rank, *rank };
+
+    views[1].calls = 1000;
+    require_ok(rank_form_group(rank, &views[1].group));
+    for (unsigned round = 0, seed = 1; round < TRAY_ROUNDS; round++) {
+        seed = seed * 1103515245 + 12345;
+        struct rank *view = &views[seed >> 31];
+        size_t count = (size_t)5 << (seed >> 16) % 15;
+        unsigned manner =
+            (seed >> 28 & IN_PLACE) | (rank->index == 0 && round % 7 == 0 ? SHARED : 0);
+        require_ok((round % 2 ? checked_allreduce : checked_alltoall)(view, count, manner));
+    }
+    cail_group_free(views[1].group);
+}
+
+TEST(trays_pass_between_groups_collectives_and_sizes)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(trade_trays, 5, &node);
+    require_equal(node_count(&node, "allreduce.paths.assisted_staged"), 5 * TRAY_ROUNDS / 2);
+    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 5 * TRAY_ROUNDS / 2);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -250,6 +278,7 @@ int main(int argc, char **argv)
         ENTRY(one_rank_can_stop_all),
         ENTRY(requests_start_alone_and_finish_in_order),
         ENTRY(threads_share_a_client_and_its_lane),
+        ENTRY(trays_pass_between_groups_collectives_and_sizes),
     };
 
     suite_init(argc, argv);
