@@ -125,7 +125,7 @@ struct cail_tuning {
     {                                                                                              \
         .small_threshold = 262144, .bruck_max = 2048, .alltoall_private_max = 524288,              \
         .allreduce_min = 32768, .nprocs_threshold = 4, .iallreduce_ranks_max = 4,                  \
-        .device_copy_max = 262144                                                                  \
+        .device_copy_max = 131072                                                                  \
     }
 
 #endif
