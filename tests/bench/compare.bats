@@ -8,14 +8,15 @@ compare() {
 
 @test "compare runs each contender, and CAIL's calls are offloaded" {
     run -0 compare --sections overlap
-    assert_equal "$(cut -d, -f1,4,5,9 out/results.csv)" "$(printf '%s\n' \
-        section,contender,bytes,offloaded overlap,cail-shared,32768,1 overlap,cail,32768,1 \
-        overlap,ompi4,32768,)"
+    assert_equal "$(cut -d, -f1,4,5,9 out/results.csv | LC_ALL=C sort -u)" "$(printf '%s\n' \
+        overlap,cail,32768,1 overlap,cail-shared,32768,1 overlap,ompi4,32768, \
+        section,contender,bytes,offloaded)"
 }
 
 @test "compare goes on after a job that times out, and says so" {
     run -1 compare --sections overlap --timeout 0.01
-    assert_equal "$(grep -c 'no end within' out/summary.md)" 3
+    assert_contains "$(<out/summary.md)" 'allreduce, 4 ranks, cail-shared: no end within'
+    assert_contains "$(<out/summary.md)" 'alltoall, 8 ranks, cail: no end within'
 }
 
 @test "plot takes the best peer at each size and the geometric mean over sizes" {

@@ -24,7 +24,7 @@ exports() { nm -D --defined-only "$PREFIX/lib/$1" | awk '$2 != "A" { sub(/@.*/, 
 @test "a program without MPI notices nothing" {
     start_daemon
     # shellcheck disable=SC2016 # The inner shell expands it.
-    local script='ls /proc/$$/fd /proc/$$/task | wc -l; grep SigCgt /proc/$$/status'
+    local script='set -- /proc/$$/fd/* /proc/$$/task/*; echo $#; grep SigCgt /proc/$$/status'
     skip_if_sanitized
     assert_equal "$(CAIL_DEBUG=1 CAIL_ALGO=bad LD_PRELOAD=$SHIM sh -c "$script" 2>&1)" \
         "$(sh -c "$script" 2>&1)"
