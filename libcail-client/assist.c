@@ -3,6 +3,7 @@
 #include "libcail-client/assist.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "libcail-client/barrier.h"
 #include "proto/progress.h"
@@ -55,10 +56,25 @@ void pass_deliver(const struct pass *pass, void *to, const void *from, size_t by
         memcpy(to, from, bytes);
 }
 
+static size_t node_bytes(const struct cail_group *group, const struct call *call)
+{
+    return call->bytes * call_blocks(call, &group->layout) * group->fellow_count;
+}
+
+static bool fits_in_cache(size_t send_bytes)
+{
+    return send_bytes <= STREAMING_NODE_BYTES ||
+           (long)send_bytes <= sysconf(_SC_LEVEL3_CACHE_SIZE) / 4;
+}
+
+/* Native MPI copies once, not twice. That wins for large blocks, until memory is the limit. */
 static bool would_decline(const struct cail_group *group, const struct call *call)
 {
+    const struct cail_tuning *tuning = &group->tuning;
+
     return group->may_decline && call->collective == CAIL_ALLTOALL &&
-           call->bytes * group->layout.ranks > group->tuning.alltoall_private_max;
+           (call->bytes * group->layout.ranks > tuning->alltoall_private_max ||
+            (call->bytes > tuning->alltoall_block_max && fits_in_cache(node_bytes(group, call))));
 }
 
 static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret_has_lane)
@@ -142,8 +158,7 @@ int assist_call(struct cail_group *group, struct operation *operation)
     struct pass pass = { .group = group, .operation = operation };
     bool has_lane = false;
 
-    pass.streaming = call->bytes * call_blocks(call, &group->layout) * group->fellow_count >
-                     STREAMING_NODE_BYTES;
+    pass.streaming = node_bytes(group, call) > STREAMING_NODE_BYTES;
     /* A forced algorithm has no method here. It still ticks, to meet a rank that disagrees. */
     if (group->layout.nodes > 1)
         plan_across_pass(&pass);

@@ -4,7 +4,8 @@
 #include "proto/sizes.h"
 
 /* While a rank would read this little from the others, it reduces everything: one tick, not two. */
-#define WHOLE_BYTES_MAX 13312
+#define WHOLE_BYTES_EACH KIB
+#define WHOLE_BYTES_MAX (13 * KIB)
 
 static void stage_whole(const struct pass *pass)
 {
@@ -73,7 +74,8 @@ void plan_allreduce_pass(struct pass *pass)
     size_t bytes = pass->operation->call.bytes;
     size_t ranks = pass->group->fellow_count;
 
-    if (bytes <= BOX_PAYLOAD || bytes * max_size(ranks - 1, 1) <= WHOLE_BYTES_MAX) {
+    if (bytes <= BOX_PAYLOAD ||
+        (bytes <= WHOLE_BYTES_EACH && bytes * (ranks - 1) <= WHOLE_BYTES_MAX)) {
         pass->method = &whole;
         pass->lane.half = bytes <= BOX_PAYLOAD ? 0 : bytes;
     } else {

@@ -121,7 +121,8 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
     if (r == 0)
         operation_count(group, operation);
     if (r == -EOPNOTSUPP)
-        return fail(r, "an alltoall of ordinary buffers is over alltoall_private_max");
+        return fail(r, "an alltoall of ordinary buffers is past alltoall_private_max or "
+                       "alltoall_block_max");
     if (r != -ECANCELED)
         return r;
     group_explain_stop(group, &failure);

@@ -40,9 +40,9 @@ bool device_holds(const void *address)
 {
     struct located where;
 
-    if (driver_impossible() || is_program_memory(address))
+    if (!driver_loaded() || is_program_memory(address))
         return false;
-    device_locate(address, &where);
+    ask_driver(address, &where);
     return where.residence > RESIDENCE_PINNED;
 }
 

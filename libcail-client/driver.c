@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/clock.h"
+
 enum presence {
     PRESENCE_UNKNOWN,
     PRESENCE_NEVER,   /* this machine has no NVIDIA driver */
@@ -19,6 +21,7 @@ enum presence {
 
 static _Atomic enum presence presence;
 static _Atomic unsigned long long loads_seen;
+static _Atomic uint64_t absent_at; /* the coarse_time() of the latest look in vain */
 struct driver cuda_driver;
 
 /* nvidia-modprobe counts because CUDA runs it to load the kernel module late. */
@@ -92,6 +95,14 @@ static __attribute__((cold, noinline)) bool look_for_driver(unsigned long long l
     return loaded;
 }
 
+/* Advances every 1 to 10 ms, and is several times quicker to read than the loader's count. */
+static uint64_t coarse_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
 bool driver_loaded(void)
 {
     /* Acquire, with the store in look_for_driver(): who sees it loaded sees its functions. */
@@ -99,13 +110,16 @@ bool driver_loaded(void)
     if (known == PRESENCE_NEVER || known == PRESENCE_LOADED)
         return known == PRESENCE_LOADED;
 
+    /* From loading the driver to its first allocation takes far longer than one step of this. */
+    uint64_t now = coarse_time();
+    if (now == absent_at)
+        return false;
+
     unsigned long long loads = 0;
     dl_iterate_phdr(read_loads, &loads);
     /* Another thread may have found it since we looked. */
-    return loads == loads_seen ? presence == PRESENCE_LOADED : look_for_driver(loads);
-}
-
-bool driver_impossible(void)
-{
-    return presence == PRESENCE_NEVER;
+    if (loads == loads_seen ? presence == PRESENCE_LOADED : look_for_driver(loads))
+        return true;
+    absent_at = now;
+    return false;
 }

@@ -60,10 +60,7 @@ struct driver {
 /* Valid once driver_loaded() has returned true. */
 extern struct driver cuda_driver;
 
-/* Whether the application has loaded the driver library. This never loads it. */
+/* Whether the application has loaded the driver library, up to 10 ms late. Never loads it. */
 bool driver_loaded(void);
-
-/* True once it is known that this machine has no driver. Much quicker. */
-bool driver_impossible(void);
 
 #endif

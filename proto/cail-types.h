@@ -107,6 +107,7 @@ struct cail_tuning {
     uint64_t small_threshold;      /* between nodes, recursive doubling below this many bytes */
     uint64_t bruck_max;            /* Bruck up to this many bytes from one node to another */
     uint64_t alltoall_private_max; /* see cail_alltoall() */
+    uint64_t alltoall_block_max;   /* likewise */
     uint64_t device_copy_max;      /* without MPS, device memory goes by the host up to this size */
 
     uint64_t allreduce_min;
@@ -118,14 +119,14 @@ struct cail_tuning {
     uint64_t iallreduce_ranks_max;
     uint64_t ialltoall_ranks_max;
 
-    uint64_t reserved[3]; /* zero */
+    uint64_t reserved[10]; /* zero */
 };
 
 #define CAIL_TUNING_DEFAULTS                                                                       \
     {                                                                                              \
-        .small_threshold = 262144, .bruck_max = 2048, .alltoall_private_max = 524288,              \
-        .allreduce_min = 32768, .nprocs_threshold = 4, .iallreduce_ranks_max = 4,                  \
-        .device_copy_max = 131072                                                                  \
+        .small_threshold = 262144, .bruck_max = 2048, .alltoall_private_max = UINT64_MAX,          \
+        .alltoall_block_max = 262144, .allreduce_min = 32768, .nprocs_threshold = 4,               \
+        .iallreduce_ranks_max = 4, .device_copy_max = 131072                                       \
     }
 
 #endif

@@ -66,6 +66,13 @@ static bool too_wide_for_nonblocking(const struct comm *comm, enum cail_collecti
     return widest > tuning->ialltoall_ranks_max && tuning->alltoall_algorithm == CAIL_AUTO;
 }
 
+static bool may_be_declined(const struct comm *comm, const struct call *call)
+{
+    return call->collective == CAIL_ALLTOALL &&
+           (call->recv.bytes > comm->tuning.alltoall_private_max ||
+            call->recv.bytes / (size_t)comm->size > comm->tuning.alltoall_block_max);
+}
+
 enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool blocking)
 {
     if (comm->agreed && !agreement_covers(comm, call))
@@ -73,8 +80,7 @@ enum cail_bypass route_choose(struct comm *comm, const struct call *call, bool b
                                                                         : CAIL_BYPASS_TOO_LARGE;
     if (comm->agreed && !blocking && too_wide_for_nonblocking(comm, call->collective))
         return CAIL_BYPASS_TOO_MANY_RANKS;
-    if (comm->skips > 0 && blocking && call->collective == CAIL_ALLTOALL &&
-        call->recv.bytes > comm->tuning.alltoall_private_max) {
+    if (comm->skips > 0 && blocking && may_be_declined(comm, call)) {
         comm->skips--;
         return CAIL_BYPASS_TOO_LARGE;
     }

@@ -30,6 +30,7 @@ static const struct variable {
     { "CAIL_ALLTOALL_NETWORK_MIN", FIELD(alltoall_network_min), .lifted = true },
     { "CAIL_ALLTOALL_NETWORK_MAX", FIELD(alltoall_network_max), .lifted = true, UNLIMITED },
     { "CAIL_ALLTOALL_PRIVATE_MAX", FIELD(alltoall_private_max), .lifted = true, UNLIMITED },
+    { "CAIL_ALLTOALL_BLOCK_MAX", FIELD(alltoall_block_max), .lifted = true, UNLIMITED },
     { "CAIL_DEVICE_COPY_MAX", FIELD(device_copy_max), .lifted = true },
     { "CAIL_IALLREDUCE_RANKS_MAX", FIELD(iallreduce_ranks_max), .lifted = true, UNLIMITED },
     { "CAIL_IALLTOALL_RANKS_MAX", FIELD(ialltoall_ranks_max), .lifted = true, UNLIMITED },

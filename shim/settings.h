@@ -11,7 +11,7 @@
 
 #include "cail.h"
 
-#define SETTING_COUNT 13
+#define SETTING_COUNT 14
 
 struct settings {
     struct cail_tuning tuning; /* no value is above INT64_MAX */

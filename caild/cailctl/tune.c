@@ -60,6 +60,14 @@ static uint64_t lower_bound(const json_t *results, struct window window)
     return window.first == 0 ? 0 : size_at(results, window.first);
 }
 
+/* And one at the largest, above it. */
+static uint64_t upper_bound(const json_t *results, struct window window)
+{
+    if (window.end == 0)
+        return 0;
+    return window.end == json_array_size(results) ? UINT64_MAX : size_at(results, window.end - 1);
+}
+
 static void set_size(json_t *settings, const char *key, uint64_t bytes)
 {
     json_object_set_new(settings, key,
@@ -85,8 +93,7 @@ static void choose_settings(const json_t *measured, json_t *report)
 
     set_size(settings, "allreduce_min", reduce.end ? lower_bound(allreduce, reduce) : UINT64_MAX);
     set_size(settings, "alltoall_min", lower_bound(alltoall, exchange));
-    set_size(settings, "alltoall_private_max",
-             exchange.end ? size_at(alltoall, exchange.end - 1) : 0);
+    set_size(settings, "alltoall_private_max", upper_bound(alltoall, exchange));
     json_object_set_new(report, "settings", settings);
     json_object_set_new(report, "losses",
                         json_pack("{soso}", "allreduce", losses_in(allreduce, reduce), "alltoall",

@@ -116,6 +116,7 @@ const struct option_spec config_options[] = {
     { TUNING(alltoall_algorithm, CHOICE), .choices = alltoall_algorithms },
     { TUNING(alltoall_min, BYTES), .max = UINT64_MAX },
     { TUNING(alltoall_private_max, BYTES), .max = UINT64_MAX },
+    { TUNING(alltoall_block_max, BYTES), .max = UINT64_MAX },
     { TUNING(alltoall_network_min, BYTES), .max = UINT64_MAX },
     { TUNING(alltoall_network_max, BYTES), .max = UINT64_MAX },
     { TUNING(bruck_max, BYTES), .max = UINT64_MAX },

@@ -112,6 +112,7 @@ static const char every_key_text[] =
     "[tuning]\nallreduce_algorithm = auto\nallreduce_min = 1\nsmall_threshold = 2K\n"
     "nprocs_threshold = 3\nalltoall_algorithm = bruck\nalltoall_min = 4 MiB\n"
     "alltoall_private_max = unlimited\nalltoall_network_min = 6\nalltoall_network_max = 7\n"
+    "alltoall_block_max = 16\n"
     "bruck_max = 8\ndevice_copy_max = 15\niallreduce_ranks_max = 13\nialltoall_ranks_max = 14\n"
     "[limits]\nmax_connections = 9\nmax_groups = 10\nmax_shared_memory = 11G\n"
     "max_device_memory = 12 TiB\n";
@@ -132,6 +133,7 @@ static const struct config every_key = {
                 .alltoall_algorithm = CAIL_BRUCK,
                 .alltoall_min = 4 * KIB * KIB,
                 .alltoall_private_max = UINT64_MAX,
+                .alltoall_block_max = 16,
                 .alltoall_network_min = 6,
                 .alltoall_network_max = 7,
                 .bruck_max = 8,

@@ -45,7 +45,9 @@ speedups() {
         '# CAIL lost the allreduce at 3 sizes that these settings offload: 4.0 KiB to 16.0 KiB.'
     assert_contains "$output" 'up to 2.00 times as long'
     speedups allreduce 2 0.4
+    speedups alltoall 2 2
     run -0 cailctl tune
+    assert_contains "$output" 'alltoall_private_max = unlimited'
     assert_contains "$output" 'allreduce_min = unlimited'
 }
 

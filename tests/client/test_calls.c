@@ -98,7 +98,7 @@ static void refused_calls(struct rank *rank)
 
     /* One rank's ordinary buffer is enough for all to decline. */
     require_failure(checked_alltoall(rank, 100000, rank->index ? SHARED : 0), -EOPNOTSUPP,
-                    "alltoall_private_max");
+                    "alltoall_block_max");
     require_ok(checked_alltoall(rank, 100000, SHARED));
     require_ok(checked_alltoall(rank, 100000, NONBLOCKING));
 
@@ -118,6 +118,27 @@ TEST(a_refused_call_leaves_the_group_usable)
     require_equal(node_count(&node, "allreduce.calls"), 0);
     require_equal(node_count(&node, "alltoall.calls"), 4);
     require_equal(node_count(&node, "allreduce.native.invalid_arguments"), 2);
+}
+
+static void straddle_the_block_limit(struct rank *rank)
+{
+    size_t limit = 256 * KIB / sizeof(uint32_t);
+    size_t cached = max_size(24 * MIB, (size_t)sysconf(_SC_LEVEL3_CACHE_SIZE) / 4);
+    size_t longest_cached = cached / sizeof(uint32_t) / (size_t)(rank->size * rank->size);
+
+    require_ok(checked_alltoall(rank, limit, 0));
+    require_equal(checked_alltoall(rank, limit + 1, 0), -EOPNOTSUPP);
+    require_equal(checked_alltoall(rank, longest_cached, 0), -EOPNOTSUPP);
+    require_ok(checked_alltoall(rank, longest_cached + 1, 0));
+}
+
+TEST(large_blocks_are_declined_only_while_they_fit_in_cache)
+{
+    const struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
+    struct node node = node_start("");
+
+    RUN_JOB(straddle_the_block_limit, 2, &node, .tuning = &tuning);
+    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 4);
 }
 
 static void disagree(struct rank *rank)
@@ -266,6 +287,7 @@ TEST(trays_pass_between_groups_collectives_and_sizes)
     RUN_JOB(trade_trays, 5, &node);
     require_equal(node_count(&node, "allreduce.paths.assisted_staged"), 5 * TRAY_ROUNDS / 2);
     require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 5 * TRAY_ROUNDS / 2);
+    node_stop(&node);
 }
 
 int main(int argc, char **argv)
@@ -274,6 +296,7 @@ int main(int argc, char **argv)
         ENTRY(every_path_gives_the_right_result),
         ENTRY(half_and_bfloat16_round_once),
         ENTRY(a_refused_call_leaves_the_group_usable),
+        ENTRY(large_blocks_are_declined_only_while_they_fit_in_cache),
         ENTRY(ranks_that_disagree_are_told_how),
         ENTRY(one_rank_can_stop_all),
         ENTRY(requests_start_alone_and_finish_in_order),

@@ -54,6 +54,7 @@ static void finds_and_copies_device_memory(void **state)
 
     assert_int_equal(driver_open(&err), 0);
     assert_int_equal(driver.alloc(&memory, 1000), 0);
+    assert_true(device_holds(memory));
     assert_int_equal(driver.alloc_pinned(&pinned, 1000), 0);
     expect_residence(state, RESIDENCE_HOST, "host memory");
     expect_residence(memory, RESIDENCE_EXPORTABLE, "device memory");

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <mpi.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 enum {
     BATCHES = 200
@@ -22,6 +23,17 @@ static void alltoall(int through_shim)
     static double in[1024], out[1024];
     (through_shim ? MPI_Alltoall : PMPI_Alltoall)(in, 1, MPI_DOUBLE, out, 1, MPI_DOUBLE,
                                                   MPI_COMM_WORLD);
+}
+
+/* Unlike the stack, such memory could be CUDA's. */
+static void allreduce_mapped(int through_shim)
+{
+    static double *data;
+
+    if (!data)
+        data = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    (through_shim ? MPI_Allreduce : PMPI_Allreduce)(data, data + 1, 1, MPI_DOUBLE, MPI_SUM,
+                                                    MPI_COMM_WORLD);
 }
 
 static void duplicate(int through_shim)
@@ -56,6 +68,7 @@ int main(int argc, char **argv)
     if (rank == 0)
         printf("%-14s %10s %10s %10s\n", "ns, best batch", "native", "shim", "added");
     compare("MPI_Allreduce", allreduce, 2000);
+    compare("on mmap memory", allreduce_mapped, 2000);
     compare("MPI_Alltoall", alltoall, 2000);
     compare("MPI_Comm_dup", duplicate, 10);
     return MPI_Finalize();
