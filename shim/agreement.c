@@ -18,6 +18,8 @@
 /* A refusal that took this long rests all communicators, for REST_FACTOR times as long. */
 #define SLOW_REFUSAL 0.5
 #define REST_FACTOR 10
+/* Two ranks exchange less than this in one native message each way, which nothing beats. */
+#define PAIR_ALLTOALL_MIN 1024
 
 /* Combined with MPI_MAX, so a flag means "on some rank" and a negated value gives the least. */
 struct ballot {
@@ -74,6 +76,8 @@ static struct size_range alltoall_range(const struct comm *comm)
     const struct cail_tuning *tuning = &comm->tuning;
     uint64_t local_min = tuning->alltoall_min, network_min = tuning->alltoall_network_min;
 
+    if (comm->size == 2 && tuning->allreduce_min > 0 && local_min < PAIR_ALLTOALL_MIN)
+        local_min = PAIR_ALLTOALL_MIN;
     if (comm->nodes > 1)
         return (struct size_range){ network_min, tuning->alltoall_network_max };
     /* Until a group has shown which rule applies, a call that either would take forms one. */

@@ -52,7 +52,7 @@ static void declined_after_packing(void)
         shape_fill(&shape, send, round);
         MPI_Alltoall(send, shape.count, shape.type, recv, shape.count, shape.type, MPI_COMM_WORLD);
         shape_check(&shape, recv, round);
-        checked_alltoall(MPI_COMM_WORLD, 1, round);
+        checked_alltoall(MPI_COMM_WORLD, 256, round);
     }
     expect(".alltoall.native.too_large", 70);
     expect(ALLTOALLS, 70);

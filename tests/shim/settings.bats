@@ -3,22 +3,31 @@
 load ../helpers
 load jobs
 
-@test "by default large allreduces and all but large alltoalls are offloaded, silently" {
+@test "by default large allreduces and mid-sized alltoalls are offloaded, silently" {
     start_daemon
     mpi_run 2 "$CASES" three_allreduces three_alltoalls 2>errors
     assert_equal "$(<errors)" ""
     assert_total .allreduce.calls 4
     assert_total .allreduce.native.too_small 2
-    assert_total .alltoall.calls 4
+    assert_total .alltoall.calls 2
     assert_total .alltoall.native.too_large 2
 
     mpi_run 1 "$CASES" three_allreduces three_alltoalls
-    assert_total '.allreduce.calls + .alltoall.calls' 8
+    assert_total '.allreduce.calls + .alltoall.calls' 6
+}
+
+@test "by default two ranks run tiny alltoalls natively, and three do not" {
+    start_daemon
+    mpi_run 2 "$CASES" three_alltoalls
+    assert_total .alltoall.native.too_small 2
+    mpi_run 3 "$CASES" three_alltoalls
+    assert_total .alltoall.native.too_small 2
+    assert_total .alltoall.calls $((2 * 1 + 3 * 2))
 }
 
 @test "large alltoalls that would be packed and then declined are seldom offered" {
     start_daemon
-    CAIL_DEBUG=1 CAIL_ALLTOALL_PRIVATE_MAX=1000 assert_expected mpi_run 2 "$CASES" \
+    CAIL_DEBUG=1 CAIL_ALLTOALL_PRIVATE_MAX=4096 assert_expected mpi_run 2 "$CASES" \
         declined_after_packing 2>errors
     assert_lines errors '[cail] algorithm=' $((2 * (70 + 2)))
 }
