@@ -89,7 +89,7 @@ static enum offer make_offer(const struct pass *pass, struct box *box, bool *ret
         return OFFER_DAEMON;
 
     bool shared = send->shared && recv->shared && pass->method->share;
-    if (!shared && would_decline(group, &pass->operation->call))
+    if (!shared && !pass->operation->detoured && would_decline(group, &pass->operation->call))
         return OFFER_DECLINE;
 
     /* Shared buffers need the lane too, should another rank's be ordinary. */

@@ -149,13 +149,13 @@ static int assist_or_request(struct cail_group *group, struct operation *operati
 static int run_to_end(struct cail_group *group, struct operation *operation, const void *send,
                       void *recv)
 {
-    struct buffer device_recv;
+    struct detour detour;
 
     requests_drain(group);
     begin(group, operation, send, recv);
-    bool detoured = detour_begin(group, operation, &device_recv);
+    bool detoured = detour_begin(group, operation, &detour);
     int r = assist_or_request(group, operation);
-    return detoured ? detour_end(group, operation, &device_recv, r) : r;
+    return detoured ? detour_end(group, operation, &detour, r) : r;
 }
 
 static int run_blocking(struct cail_group *group, enum cail_collective collective, const void *send,

@@ -36,7 +36,7 @@ static bool make_area(const struct located *where)
     return true;
 }
 
-bool detour_begin(struct cail_group *group, struct operation *operation, struct buffer *ret_recv)
+bool detour_begin(struct cail_group *group, struct operation *operation, struct detour *ret_detour)
 {
     size_t bytes = operation->call.bytes * call_blocks(&operation->call, &group->layout);
     const struct buffer *send = &operation->send;
@@ -49,16 +49,29 @@ bool detour_begin(struct cail_group *group, struct operation *operation, struct 
         atomic_flag_clear(&taken);
         return false;
     }
-    *ret_recv = operation->recv;
+    *ret_detour = (struct detour){ operation->recv, send->address == operation->recv.address };
     operation->send = (struct buffer){ .address = area };
     operation->recv = (struct buffer){ .address = area + HALF_BYTES };
     operation->detoured = true;
     return true;
 }
 
-int detour_end(const struct cail_group *group, const struct operation *operation,
-               const struct buffer *recv, int result)
+/* A call that has stopped must look so on every rank, for they all go on to rescue it. */
+static int fail_to_return(const struct detour *detour, int result, const struct error *err)
 {
+    if (result == 0)
+        return fail(-EIO, "%s", err->text);
+
+    struct cail_failure failure = *cail_last_failure();
+    failure.finished_bytes = 0;
+    failure.input_lost = detour->in_place;
+    return fail_as(result, &failure);
+}
+
+int detour_end(const struct cail_group *group, const struct operation *operation,
+               const struct detour *detour, int result)
+{
+    const struct buffer *recv = &detour->recv;
     size_t block = operation->call.bytes;
     size_t finished = result == 0            ? block
                       : result == -ECANCELED ? cail_last_failure()->finished_bytes
@@ -67,7 +80,7 @@ int detour_end(const struct cail_group *group, const struct operation *operation
 
     if (device_copy(&recv->where, recv->address, block, operation->recv.address, block, finished,
                     call_blocks(&operation->call, &group->layout), &err) < 0)
-        result = fail(-EIO, "%s", err.text);
+        result = fail_to_return(detour, result, &err);
     atomic_flag_clear(&taken);
     return result;
 }

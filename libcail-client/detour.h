@@ -7,11 +7,16 @@
 
 #include "libcail-client/operation.h"
 
-/* Point @operation at host copies, if that is quicker. Each rank decides for itself. */
-bool detour_begin(struct cail_group *group, struct operation *operation, struct buffer *ret_recv);
+struct detour {
+    struct buffer recv; /* the caller's own */
+    bool in_place;
+};
 
-/* Copy what the call has finished, given its @result, to @recv. Returns the final result. */
+/* Point @operation at host copies, if that is quicker. Each rank decides for itself. */
+bool detour_begin(struct cail_group *group, struct operation *operation, struct detour *ret_detour);
+
+/* Copy what the call has finished, given its @result, to the caller. Returns the final result. */
 int detour_end(const struct cail_group *group, const struct operation *operation,
-               const struct buffer *recv, int result);
+               const struct detour *detour, int result);
 
 #endif

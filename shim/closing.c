@@ -53,12 +53,20 @@ static int give_up(struct closing *closing, MPI_Comm handle, MPI_Request *ret_re
     return runtime_error(closing->failure.message);
 }
 
+/* The other ranks have their results and have gone on. The group is still in step. */
+static int fail_alone(struct closing *closing, MPI_Comm handle, MPI_Request *ret_request)
+{
+    (void)handle;
+    (void)ret_request;
+    return runtime_error(closing->failure.message);
+}
+
 static void take_failure(struct closing *closing, int result)
 {
     struct cail_failure *failure = &closing->failure;
 
     *failure = *cail_last_failure();
-    if (result != -ECANCELED) { /* The call never started. */
+    if (result != -ECANCELED) { /* The call never started, or its result never arrived. */
         failure->cause = CAIL_CAUSE_SHORTAGE;
         failure->finished_bytes = 0;
         failure->input_lost = failure->buffer_unsafe = false;
@@ -89,7 +97,7 @@ void closing_begin(struct closing *closing, struct comm *comm, const struct call
     if (cause == CAIL_CAUSE_MISMATCH || cause == CAIL_CAUSE_MEMBER_DIED)
         closing->step = give_up;
     else if (comm->nodes == 1)
-        closing->step = rescue_begin;
+        closing->step = result == -EIO ? fail_alone : rescue_begin;
 }
 
 void closing_advance(struct closing *closing, int result, MPI_Comm handle, MPI_Request *ret_request)

@@ -62,6 +62,12 @@ finish_job() {
     assert_lines errors '[cail ERROR] an in-place call failed' 8
 }
 
+@test "a result that cannot be copied to one rank's device is an error there alone" {
+    start_daemon
+    assert_expected mpi_run 3 "$BUILD/tests/shim/rescues" result_lost_on_one_rank 2>errors
+    assert_lines errors '[cail ERROR] ' 2
+}
+
 @test "the job aborts if a frozen daemon could still write its buffer" {
     start_daemon
     run mpi_run 2 "$BUILD/tests/shim/rescues" unsafe_buffer

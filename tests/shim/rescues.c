@@ -22,6 +22,7 @@ static struct {
     bool armed;
     size_t finished; /* WHOLE is success */
     bool input_lost, buffer_unsafe;
+    bool copy_fails; /* in place of being cut short */
 
     char *recv, *before;
     size_t blocks;
@@ -57,6 +58,8 @@ static int spoil(int result)
     fault.armed = false;
     failure = (struct cail_failure){ "the test cut the call short", CAIL_CAUSE_LINK_LOST,
                                      fault.finished, fault.input_lost, fault.buffer_unsafe };
+    if (fault.copy_fails)
+        return -EIO;
     return fault.finished == WHOLE ? 0 : -ECANCELED;
 }
 
@@ -180,12 +183,33 @@ static void unsafe_buffer(void)
     cut_short(allreduce, 0, false, true);
 }
 
+/* Only that rank gets an error, and the next call finds all ranks in step. */
+static void result_lost_on_one_rank(void)
+{
+    struct exchange exchange = { .comm = arm(WHOLE, false), .count = COUNT };
+
+    for (int call = 0; call < 4; call++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        bool fails = rank == 1 && call % 2 == 0;
+
+        fault.armed = fault.copy_fails = fails;
+        int r = exchange_start(&exchange, call < 2 ? NULL : &request);
+        if (call >= 2)
+            r = MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK((r != MPI_SUCCESS) == fails);
+        (fails ? exchange_discard : exchange_check)(&exchange);
+        expect(ALLREDUCES, 1);
+    }
+    MPI_Comm_free(&exchange.comm);
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         { "on_one_node", on_one_node },
         { "on_two_nodes", on_two_nodes },
         { "unsafe_buffer", unsafe_buffer },
+        { "result_lost_on_one_rank", result_lost_on_one_rank },
         { 0 },
     };
     return harness_main(argc, argv, (const struct test_case *const[]){ cases, NULL });
