@@ -40,7 +40,8 @@ static void print_status(json_t *status)
            stalls ? words("%s: see \"cailctl stalls\"", format_plural(stalls, "stall").text).text
                   : "no stalls");
     print_network(get(status, "network"));
-    printf("GPUs     %lld in use\n", get_integer(status, "gpus.in_use"));
+    printf("GPUs     %lld found, %lld in use\n", get_integer(status, "gpus.found"),
+           get_integer(status, "gpus.in_use"));
 }
 
 int command_status(const struct arguments *arguments)

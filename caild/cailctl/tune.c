@@ -85,6 +85,17 @@ static json_t *losses_in(const json_t *results, struct window window)
     return losses;
 }
 
+/* Large blocks keep their limit only if one of them lost. */
+static uint64_t block_limit(const json_t *losses, uint64_t ranks)
+{
+    const struct cail_tuning defaults = CAIL_TUNING_DEFAULTS;
+    size_t count = json_array_size(losses);
+
+    return count > 0 && size_at(losses, count - 1) / ranks > defaults.alltoall_block_max
+               ? defaults.alltoall_block_max
+               : UINT64_MAX;
+}
+
 static void choose_settings(const json_t *measured, json_t *report)
 {
     const json_t *allreduce = get(measured, "allreduce"), *alltoall = get(measured, "alltoall");
@@ -98,6 +109,8 @@ static void choose_settings(const json_t *measured, json_t *report)
     json_object_set_new(report, "losses",
                         json_pack("{soso}", "allreduce", losses_in(allreduce, reduce), "alltoall",
                                   losses_in(alltoall, exchange)));
+    set_size(settings, "alltoall_block_max",
+             block_limit(get(report, "losses.alltoall"), (uint64_t)get_integer(report, "ranks")));
 }
 
 static void print_losses(const char *collective, const json_t *losses, FILE *out)

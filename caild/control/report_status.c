@@ -1,4 +1,5 @@
 /* The daemon at a glance, and its links. */
+#include <glob.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -68,6 +69,17 @@ static json_t *summarise_network(struct daemon *daemon)
     return result;
 }
 
+/* By their device files, because asking CUDA would load it into an idle daemon. */
+static size_t count_gpus(void)
+{
+    glob_t files = { 0 };
+
+    glob("/dev/nvidia[0-9]*", GLOB_NOSORT, NULL, &files);
+    size_t count = files.gl_pathc;
+    globfree(&files);
+    return count;
+}
+
 static json_t *summarise_gpus(struct daemon *daemon)
 {
     unsigned ranks[GPU_MAX] = { 0 };
@@ -85,8 +97,8 @@ static json_t *summarise_gpus(struct daemon *daemon)
                 most = ranks[i];
     }
     gpus_report(daemon->gpus, &report);
-    return json_pack("{s:o, s:o}", "in_use", json_count(report.in_use), "most_ranks_on_one",
-                     json_count(most));
+    return json_pack("{s:o, s:o, s:o}", "found", json_count(count_gpus()), "in_use",
+                     json_count(report.in_use), "most_ranks_on_one", json_count(most));
 }
 
 /* Takes @report. */

@@ -64,6 +64,7 @@ CASES
     assert_contains "$output" "pid $DAEMON_PID"
     assert_contains "$output" '3 workers, assist off'
     assert_contains "$output" '0 in 0 jobs, no stalls'
+    assert_contains "$output" "$(find /dev -maxdepth 1 -name 'nvidia[0-9]*' | wc -l) found, 0 in use"
     assert_equal "$(cailctl stats)" 'No offloaded calls'
     assert_equal "$(cailctl jobs)" 'No jobs'
     assert_equal "$(cailctl stalls)" 'No stalls'
