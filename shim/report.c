@@ -16,7 +16,8 @@ enum counter {
 
 static const char *const explanations[CAIL_BYPASS_COUNT] = {
     [CAIL_BYPASS_TOO_SMALL] = "below the minimum size, or on one rank",
-    [CAIL_BYPASS_TOO_LARGE] = "where native MPI is faster; by default, any alltoall across nodes",
+    [CAIL_BYPASS_TOO_LARGE] =
+        "an alltoall across nodes, or past CAIL_ALLTOALL_BLOCK_MAX or _PRIVATE_MAX",
     [CAIL_BYPASS_TYPE] = "a datatype that CAIL does not reduce",
     [CAIL_BYPASS_OP] = "an operation that CAIL does not have for the datatype",
     [CAIL_BYPASS_INTERCOMMUNICATOR] = "between two groups of ranks, or two jobs",

@@ -85,15 +85,20 @@ static json_t *losses_in(const json_t *results, struct window window)
     return losses;
 }
 
-/* Large blocks keep their limit only if one of them lost. */
-static uint64_t block_limit(const json_t *losses, uint64_t ranks)
+static bool has_block_over(const json_t *results, uint64_t ranks, uint64_t bytes)
 {
-    const struct cail_tuning defaults = CAIL_TUNING_DEFAULTS;
-    size_t count = json_array_size(losses);
+    size_t count = json_array_size(results);
+    return count > 0 && size_at(results, count - 1) / ranks > bytes;
+}
 
-    return count > 0 && size_at(losses, count - 1) / ranks > defaults.alltoall_block_max
-               ? defaults.alltoall_block_max
-               : UINT64_MAX;
+/* Large blocks keep their limit unless some were measured and none lost. */
+static uint64_t block_limit(const json_t *results, const json_t *losses, uint64_t ranks)
+{
+    const uint64_t limit = ((struct cail_tuning)CAIL_TUNING_DEFAULTS).alltoall_block_max;
+
+    return has_block_over(results, ranks, limit) && !has_block_over(losses, ranks, limit)
+               ? UINT64_MAX
+               : limit;
 }
 
 static void choose_settings(const json_t *measured, json_t *report)
@@ -110,7 +115,8 @@ static void choose_settings(const json_t *measured, json_t *report)
                         json_pack("{soso}", "allreduce", losses_in(allreduce, reduce), "alltoall",
                                   losses_in(alltoall, exchange)));
     set_size(settings, "alltoall_block_max",
-             block_limit(get(report, "losses.alltoall"), (uint64_t)get_integer(report, "ranks")));
+             block_limit(alltoall, get(report, "losses.alltoall"),
+                         (uint64_t)get_integer(report, "ranks")));
 }
 
 static void print_losses(const char *collective, const json_t *losses, FILE *out)

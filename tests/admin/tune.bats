@@ -30,7 +30,7 @@ speedups() {
     speedups alltoall 0.7 2 0.9 2 1.2 0.6 1.1
     run -0 --separate-stderr cailctl tune --ranks 4
     assert_equal "$(grep -v '^#' <<<"$output" | paste -sd,)" \
-        '[tuning],allreduce_min = 8 KiB,alltoall_min = 2 KiB,alltoall_private_max = 16 KiB,alltoall_block_max = unlimited'
+        '[tuning],allreduce_min = 8 KiB,alltoall_min = 2 KiB,alltoall_private_max = 16 KiB,alltoall_block_max = 256 KiB'
     assert_contains "$stderr" '[2/2] Measuring alltoall with 4 ranks'
 
     speedups allreduce 2 2
@@ -52,6 +52,9 @@ speedups() {
     speedups alltoall 2 2 2 2 2 2 2 2 2 2 0.8 2
     run -0 cailctl tune --ranks 2
     assert_contains "$output" 'alltoall_block_max = 256 KiB'
+    speedups alltoall 2 2 2 2 2 2 2 2 2 2 2
+    run -0 cailctl tune --ranks 2
+    assert_contains "$output" 'alltoall_block_max = unlimited'
 }
 
 @test "nothing is written from a run that failed or was not offloaded" {
