@@ -54,7 +54,8 @@ field() { jq -c "$1" <<<"$output"; }
 }
 
 @test "a terminal sees progress" {
-    run -0 script -qec "mpirun -np 2 cail-bench --only native --time 0 --max 32K" /dev/null </dev/null
+    ASAN_OPTIONS=detect_leaks=0 run -0 \
+        script -qec "mpirun -np 2 cail-bench --only native --time 0 --max 32K" /dev/null </dev/null
     assert_contains "$output" "32 KiB  measuring..."
 }
 

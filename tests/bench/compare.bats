@@ -7,6 +7,7 @@ compare() {
 }
 
 @test "compare runs each contender, and CAIL's calls are offloaded" {
+    skip_if_sanitized 'compare preloads only the shim'
     run -0 compare --sections overlap
     assert_equal "$(cut -d, -f1,4,5,9 out/results.csv | LC_ALL=C sort -u)" "$(printf '%s\n' \
         overlap,cail,32768,1 overlap,cail-shared,32768,1 overlap,ompi4,32768, \

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# A short pass over each data path, which is also what runs under the sanitizers.
+# A short pass over each data path.
 # shellcheck disable=SC2154  # count_sweep sets $allreduces and $alltoalls
 load ../helpers
 load common

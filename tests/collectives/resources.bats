@@ -37,6 +37,7 @@ assert_peak_is_small() {
 }
 
 @test "after a job, an idle daemon uses no processor time and under 20 MiB" {
+    skip_if_sanitized "a sanitizer's own memory would count"
     start_daemon daemon.assist=off
     run -0 mpi_run 4 "$PROGRAMS/test_allreduce_basic"
     assert_offloaded 28 0

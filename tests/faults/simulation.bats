@@ -26,6 +26,6 @@ assert_reached() {
 }
 
 @test "a seed decides the whole run" {
-    run -0 "$BUILD/tests/faults/simulation" some 7 20
+    run -0 --separate-stderr "$BUILD/tests/faults/simulation" some 7 20
     assert_equal "$("$BUILD/tests/faults/simulation" some 7 20)" "$output"
 }

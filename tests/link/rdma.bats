@@ -2,14 +2,21 @@
 # Links and jobs over Soft-RoCE. The guest boots once and runs rdma-guest; the tests judge it.
 load ../helpers
 
+have_qemu() { command -v qemu-system-x86_64 >/dev/null; }
+
+# Bats counts a skip in setup_file as a failure, so the tests skip one by one.
+setup() {
+    have_qemu || skip "needs QEMU; ./quickstart test installs it"
+    common_setup
+}
+
 setup_file() {
     export RESULTS=$BATS_FILE_TMPDIR
-    skip_if_sanitized "too slow under emulation"
-    command -v qemu-system-x86_64 >/dev/null || skip "needs QEMU; ./quickstart test installs it"
+    have_qemu || return 0
     local variables
-    mapfile -t variables < <(env | grep -E '^(OMPI_[A-Za-z_]+|SOURCE|BUILD|PREFIX)=')
+    mapfile -t variables < <(env | grep -E '^((OMPI|UBSAN|HWLOC)_[A-Za-z_]+|SOURCE|BUILD)=')
     cd "$RESULTS" || return
-    "$SOURCE/tools/rdma-vm" --devices 3 --timeout 700 -- "${variables[@]}" \
+    "$SOURCE/tools/rdma-vm" --devices 3 --timeout 700 -- "${variables[@]}" "SHIM=$SHIM" \
         "$SOURCE/tests/link/rdma-guest" >guest.out 2>&1 3>&- || fail "$(<guest.out)"
 }
 
@@ -51,4 +58,11 @@ assert_rdma_carried() {
     jq -e 'all(.peers[]; .last_error | test("silent|retry counter|no answer|RDMA network"))' cut.peers
     jq -se 'map(.allreduce.native[], .alltoall.native[]) | add > 0' cut.stats
     jq -se '.[1].network.connections >= 4' cut.stats
+}
+
+# The teardown looks through these logs for a sanitizer's report.
+@test "the daemons stop cleanly" {
+    cp "$RESULTS"/node*.log .
+    assert_part_passed stop
+    assert_equal "$(grep -l '^caild: stopped$' node*.log | wc -l)" 3
 }

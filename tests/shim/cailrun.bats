@@ -23,6 +23,7 @@ is_gone() { ! grep -qs caild "/proc/$1/cmdline"; }
     assert_equal "$(stat -c %a "$private")" 700
 
     local pid
+    unset LD_PRELOAD # ps hangs under a sanitizer
     pid=$(daemon_pid)
     assert_equal "$(readlink "/proc/$pid/exe")" "$TEST_DIR/moved tree/sbin/caild"
     assert_equal "$(grep Cpus_allowed: "/proc/$pid/status")" "$(grep Cpus_allowed: /proc/$$/status)"
@@ -34,6 +35,7 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
 
 @test "the shim of a moved tree finds its client library" {
     local configured
+    unset LD_PRELOAD
     configured=$(make -s -C "$BUILD" print-libdir)
     [[ ! -e $configured/libcail-client.so ]] || skip "the copy in $configured comes first"
     cp -a "$PREFIX" moved
