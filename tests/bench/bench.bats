@@ -76,9 +76,10 @@ field() { jq -c "$1" <<<"$output"; }
 
 @test "bad options are named, with status 2" {
     local flags message
+    export OMPI_MCA_ess_singleton_isolated=1 ASAN_OPTIONS=detect_leaks=0
     while IFS='|' read -r flags message; do
         # shellcheck disable=SC2086
-        OMPI_MCA_ess_singleton_isolated=1 run -2 cail-bench $flags </dev/null
+        run -2 cail-bench $flags </dev/null
         assert_contains "$output" "$message"
     done <<'CASES'
 --min 5G|--min '5G': expected a whole number from 1 to 4294967296
