@@ -10,8 +10,8 @@
 #include "proto/sizes.h"
 
 #define ALLOCATIONS_MAX 65536
-/* Smaller blocks keep their pages when freed, as they do in malloc(). */
-#define RETURN_TO_SYSTEM_BYTES (32 * MIB)
+/* Up to this much freed memory keeps its pages for the next allocations, as in malloc(). */
+#define KEPT_BYTES_MAX (64 * MIB)
 
 static size_t affordable_bytes(size_t least, size_t most)
 {
@@ -95,6 +95,26 @@ static int make_room_in_table(struct arena *arena, struct error *err)
     return 0;
 }
 
+/*
+ * By madvise() and not through the descriptor: MPI libraries watch that call, and would otherwise
+ * keep the old pages registered with an RDMA adapter.
+ */
+static void release_free_pages(struct arena *arena)
+{
+    size_t start = arena->first;
+
+    for (size_t i = 0; i <= arena->used_count; i++) {
+        struct extent next =
+            i < arena->used_count ? arena->used[i] : (struct extent){ arena->mapping.bytes, 0 };
+        if (start < next.offset) {
+            madvise(arena->mapping.base + start, next.offset - start, MADV_REMOVE);
+            arena->backed = min_size(arena->backed, start);
+        }
+        start = next.offset + next.bytes;
+    }
+    arena->kept = 0;
+}
+
 static int alloc_locked(struct arena *arena, size_t bytes, struct extent *ret_extent,
                         struct error *err)
 {
@@ -104,19 +124,24 @@ static int alloc_locked(struct arena *arena, size_t bytes, struct extent *ret_ex
 
     size_t offset = arena->first;
     size_t index = 0;
-    for (; index < arena->used_count && arena->used[index].offset - offset < bytes; index++)
+    for (; index < arena->used_count && arena->used[index].offset - offset < bytes; index++) {
         offset = arena->used[index].offset + arena->used[index].bytes;
+        if (arena->used[index].offset <= arena->backed)
+            arena->backed = max_size(arena->backed, offset);
+    }
     if (bytes > arena->mapping.bytes - offset)
         return error_set(err, -ENOMEM, "no room for %zu KiB in %zu MiB of shared address space",
                          bytes / 1024, arena->mapping.bytes / MIB);
 
-    if (offset + bytes > arena->backed) {
-        r = arena_reserve(arena, offset, bytes, err);
-        if (r < 0)
-            return r;
-        if (offset <= arena->backed)
-            arena->backed = offset + bytes;
+    size_t reused = offset < arena->backed ? min_size(bytes, arena->backed - offset) : 0;
+    r = arena_reserve(arena, offset + reused, bytes - reused, err);
+    if (r < 0) {
+        release_free_pages(arena);
+        return r;
     }
+    arena->kept -= reused;
+    if (offset <= arena->backed)
+        arena->backed = max_size(arena->backed, offset + bytes);
 
     memmove(&arena->used[index + 1], &arena->used[index],
             (arena->used_count++ - index) * sizeof(*arena->used));
@@ -148,13 +173,11 @@ int arena_free(struct arena *arena, size_t offset)
                                : bsearch(&(struct extent){ .offset = offset }, arena->used,
                                          arena->used_count, sizeof(*found), compare_offsets);
     if (found) {
-        if (found->bytes >= RETURN_TO_SYSTEM_BYTES) {
-            fallocate(arena->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-                      (off_t)found->bytes);
-            arena->backed = min_size(arena->backed, offset);
-        }
+        arena->kept += found->bytes;
         size_t later = --arena->used_count - (size_t)(found - arena->used);
         memmove(found, found + 1, later * sizeof(*found));
+        if (arena->kept > KEPT_BYTES_MAX)
+            release_free_pages(arena);
     }
     pthread_mutex_unlock(&arena->lock);
     return found ? 0 : -EINVAL;

@@ -19,6 +19,7 @@ struct arena {
 
     pthread_mutex_t lock;
     size_t backed;       /* every page from @first up to here has memory behind it */
+    size_t kept;         /* at most this many free bytes have memory behind them */
     struct extent *used; /* sorted */
     size_t used_count, used_capacity;
 };

@@ -59,7 +59,7 @@ void cail_site_tuning(const struct cail_client *client, struct cail_tuning *ret_
 
 /*
  * Page-aligned host memory that collectives use in place. Needs no connection, outlives any,
- * and is shared with forked children. -ENOMEM past 16 GiB a process.
+ * is committed at once, and is shared with forked children. -ENOMEM past 16 GiB a process.
  */
 int cail_mem_alloc(size_t bytes, void **ret_memory);
 

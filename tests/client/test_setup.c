@@ -1,6 +1,8 @@
 /* What cail.h promises of connections, groups and memory. */
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "proto/message.h"
 #include "tests/client/suite.h"
@@ -229,6 +231,45 @@ TEST(shared_memory_needs_no_daemon)
     RUN_JOB(allocate, 1, &none, .unconnected = true);
 }
 
+static bool removal_seen;
+
+/* As an MPI library's cache of RDMA registrations watches it. */
+int madvise(void *addr, size_t len, int advice)
+{
+    if (advice == MADV_REMOVE)
+        removal_seen = true;
+    return (int)syscall(SYS_madvise, addr, len, advice);
+}
+
+static void free_between_live_blocks(struct rank *rank)
+{
+    const size_t bytes = 4 * MIB;
+    char *blocks[80];
+    size_t kept = 0;
+
+    (void)rank;
+    for (size_t i = 0; i < LENGTH(blocks); i++) {
+        require_ok(cail_mem_alloc(bytes, (void **)&blocks[i]));
+        blocks[i][0] = blocks[i][bytes - 1] = (char)(i + 1);
+    }
+    for (size_t i = 0; i < LENGTH(blocks); i += 2)
+        require_ok(cail_mem_free(blocks[i]));
+    for (size_t i = 0; i < LENGTH(blocks); i += 2) {
+        unsigned char resident;
+        require_ok(mincore(blocks[i], 1, &resident));
+        kept += resident & 1 ? bytes : 0;
+        require_equal(blocks[i + 1][0] + blocks[i + 1][bytes - 1], 2 * (i + 2));
+    }
+    require(kept > 0 && kept <= 64 * MIB);
+    require(removal_seen);
+}
+
+TEST(freed_shared_memory_goes_back_to_the_system)
+{
+    const struct node none = { 0 };
+    RUN_JOB(free_between_live_blocks, 1, &none, .unconnected = true);
+}
+
 static void fork_and_die(struct rank *rank)
 {
     void *shared;
@@ -337,6 +378,7 @@ int main(int argc, char **argv)
         ENTRY(a_group_needs_linked_daemons_and_one_user),
         ENTRY(thousands_of_groups_come_and_go),
         ENTRY(shared_memory_needs_no_daemon),
+        ENTRY(freed_shared_memory_goes_back_to_the_system),
         ENTRY(a_forked_child_shares_memory_and_nothing_else),
         ENTRY(resource_limits_are_met_or_named),
     };
