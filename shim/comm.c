@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "shim/connection.h"
+#include "shim/construction.h"
 
 #define CACHE_BITS 3
 #define SHADOWS_MAX 64
@@ -111,6 +112,7 @@ static struct comm *comm_new(MPI_Comm handle)
     if (!comm)
         return NULL;
 
+    construction_note_use(handle);
     comm->handle = handle;
     comm->shadow = MPI_COMM_NULL;
     comm->references = 1;
@@ -173,7 +175,7 @@ int comm_duplicate(MPI_Comm handle, MPI_Comm *ret_duplicate)
 
 bool comm_shadow_available(void)
 {
-    return shadows < SHADOWS_MAX;
+    return shadows < SHADOWS_MAX && !construction_under_way();
 }
 
 bool comm_shadows_are_used(void)
@@ -183,10 +185,15 @@ bool comm_shadows_are_used(void)
 
 void comm_open_shadow(struct comm *comm)
 {
-    if (comm_duplicate(comm->handle, &comm->shadow) == MPI_SUCCESS)
+    /* Another thread may have entered a constructor since the ranks agreed. */
+    construction_hold();
+    int busy = construction_under_way();
+    PMPI_Allreduce(MPI_IN_PLACE, &busy, 1, MPI_INT, MPI_MAX, comm->handle);
+    if (!busy && comm_duplicate(comm->handle, &comm->shadow) == MPI_SUCCESS)
         shadows++;
     else
         comm->shadow = MPI_COMM_NULL;
+    construction_release();
 }
 
 bool comm_shadow_is_stuck(const struct comm *comm)

@@ -69,11 +69,11 @@ void comm_release_all(void);
 /* Like MPI_Comm_dup, but runs none of the program's callbacks. The new one returns its errors. */
 int comm_duplicate(MPI_Comm handle, MPI_Comm *ret_duplicate);
 
-/* Whether this process has room for another shadow, and whether shadows have been worth making. */
+/* Whether this process can make another shadow now, and whether shadows have been worth making. */
 bool comm_shadow_available(void);
 bool comm_shadows_are_used(void);
 
-/* Collective. */
+/* Collective, straight after another collective. All ranks get a shadow, or none. */
 void comm_open_shadow(struct comm *comm);
 
 /* Whether the shadow may hold a vote that nobody waits for. It is then neither used nor freed. */

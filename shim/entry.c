@@ -1,8 +1,10 @@
 /* The C functions of MPI that the shim replaces. */
 #include "shim/agreement.h"
 #include "shim/call.h"
+#include "shim/construction.h"
 #include "shim/family.h"
 #include "shim/memory.h"
+#include "shim/nonblocking.h"
 #include "shim/runtime.h"
 
 /*
@@ -97,6 +99,7 @@ COLLECTIVES(_c, MPI_Count)
 
 static int adopt(int result, const MPI_Comm *created)
 {
+    construction_end();
     if (result == MPI_SUCCESS && runtime_serves())
         agreement_adopt(*created);
     return result;
@@ -104,47 +107,93 @@ static int adopt(int result, const MPI_Comm *created)
 
 ENTRY(Comm_dup, handle comm, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Comm_dup(comm, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_dup_with_info, handle comm, handle info, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Comm_dup_with_info(comm, info, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_split, handle comm, int color, int key, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Comm_split(comm, color, key, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_split_type, handle comm, int type, int key, handle info, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Comm_split_type(comm, type, key, info, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_create, handle comm, handle group, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Comm_create(comm, group, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_create_group, handle comm, handle group, int tag, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Comm_create_group(comm, group, tag, ret_comm), ret_comm);
 }
 
 ENTRY(Cart_create, handle comm, int dimensions, const int *sizes, const int *periodic, int reorder,
       MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Cart_create(comm, dimensions, sizes, periodic, reorder, ret_comm), ret_comm);
 }
 
 ENTRY(Cart_sub, handle comm, const int *kept, MPI_Comm *ret_comm)
 {
+    construction_begin();
     return adopt(next_Cart_sub(comm, kept, ret_comm), ret_comm);
 }
 
 ENTRY(Intercomm_merge, handle comm, int high, MPI_Comm *ret_comm)
 {
     comm_note_merge();
+    construction_begin();
     return adopt(next_Intercomm_merge(comm, high, ret_comm), ret_comm);
 }
+
+#ifdef OPEN_MPI
+
+static int note_pending(int result, const MPI_Comm *created)
+{
+    if (result == MPI_SUCCESS && runtime_serves())
+        construction_note_pending(*created);
+    construction_end();
+    return result;
+}
+
+ENTRY(Comm_idup, handle comm, MPI_Comm *ret_comm, MPI_Request *request)
+{
+    construction_begin();
+    return note_pending(next_Comm_idup(comm, ret_comm, request), ret_comm);
+}
+
+/* Weak, because Open MPI 4.1 lacks it. Hints may be ignored. */
+__attribute__((weak))
+ENTRY(Comm_idup_with_info, handle comm, handle info, MPI_Comm *ret_comm, MPI_Request *request)
+{
+    if (!next_Comm_idup_with_info)
+        return entry_Comm_idup(comm, ret_comm, request);
+    construction_begin();
+    return note_pending(next_Comm_idup_with_info(comm, info, ret_comm, request), ret_comm);
+}
+
+#else
+
+/* Unlike its waits and tests, this function of MPICH's does not poll a generalized request. */
+ENTRY(Request_get_status, handle request, int *ret_complete, MPI_Status *ret_status)
+{
+    nonblocking_progress();
+    return next_Request_get_status(request, ret_complete, ret_status);
+}
+
+#endif

@@ -2,10 +2,14 @@
  * The Fortran bindings that would bypass entry.c by calling PMPI_* themselves: all of Open MPI's,
  * and those of MPICH's mpi_f08 that take no buffer.
  */
+#include <dlfcn.h>
+
 #include "shim/agreement.h"
 #include "shim/call.h"
+#include "shim/construction.h"
 #include "shim/family.h"
 #include "shim/memory.h"
+#include "shim/nonblocking.h"
 #include "shim/runtime.h"
 
 /* Define a binding under each compiler's name for it, and for mpi_f08, whose handles are alike. */
@@ -54,8 +58,16 @@ static MPI_Comm c_comm(in comm)
     return PMPI_Comm_f2c(*comm);
 }
 
+/* Begin a constructor, and return its parent. */
+static MPI_Comm begin(in comm)
+{
+    construction_begin();
+    return c_comm(comm);
+}
+
 static void adopt(int result, const MPI_Comm *created, out ret_comm, out ierror)
 {
+    construction_end();
     if (result == MPI_SUCCESS) {
         if (runtime_serves())
             agreement_adopt(*created);
@@ -67,12 +79,12 @@ static void adopt(int result, const MPI_Comm *created, out ret_comm, out ierror)
 BINDING(comm_dup, COMM_DUP, in comm, out ret_comm, out ierror)
 {
     MPI_Comm created;
-    adopt(PMPI_Comm_dup(c_comm(comm), &created), &created, ret_comm, ierror);
+    adopt(PMPI_Comm_dup(begin(comm), &created), &created, ret_comm, ierror);
 }
 
 BINDING(comm_dup_with_info, COMM_DUP_WITH_INFO, in comm, in info, out ret_comm, out ierror)
 {
-    MPI_Comm parent = c_comm(comm), created;
+    MPI_Comm parent = begin(comm), created;
     int r = PMPI_Comm_dup_with_info(parent, PMPI_Info_f2c(*info), &created);
     adopt(r, &created, ret_comm, ierror);
 }
@@ -80,26 +92,26 @@ BINDING(comm_dup_with_info, COMM_DUP_WITH_INFO, in comm, in info, out ret_comm, 
 BINDING(comm_split, COMM_SPLIT, in comm, in color, in key, out ret_comm, out ierror)
 {
     MPI_Comm created;
-    adopt(PMPI_Comm_split(c_comm(comm), *color, *key, &created), &created, ret_comm, ierror);
+    adopt(PMPI_Comm_split(begin(comm), *color, *key, &created), &created, ret_comm, ierror);
 }
 
 BINDING(comm_split_type, COMM_SPLIT_TYPE, in comm, in type, in key, in info, out ret_comm,
         out ierror)
 {
-    MPI_Comm parent = c_comm(comm), created;
+    MPI_Comm parent = begin(comm), created;
     int r = PMPI_Comm_split_type(parent, *type, *key, PMPI_Info_f2c(*info), &created);
     adopt(r, &created, ret_comm, ierror);
 }
 
 BINDING(comm_create, COMM_CREATE, in comm, in group, out ret_comm, out ierror)
 {
-    MPI_Comm parent = c_comm(comm), created;
+    MPI_Comm parent = begin(comm), created;
     adopt(PMPI_Comm_create(parent, PMPI_Group_f2c(*group), &created), &created, ret_comm, ierror);
 }
 
 BINDING(comm_create_group, COMM_CREATE_GROUP, in comm, in group, in tag, out ret_comm, out ierror)
 {
-    MPI_Comm parent = c_comm(comm), created;
+    MPI_Comm parent = begin(comm), created;
     int r = PMPI_Comm_create_group(parent, PMPI_Group_f2c(*group), *tag, &created);
     adopt(r, &created, ret_comm, ierror);
 }
@@ -108,21 +120,21 @@ BINDING(cart_create, CART_CREATE, in comm, in dimensions, in sizes, in periodic,
         out ret_comm, out ierror)
 {
     MPI_Comm created;
-    int r = PMPI_Cart_create(c_comm(comm), *dimensions, sizes, periodic, *reorder != 0, &created);
+    int r = PMPI_Cart_create(begin(comm), *dimensions, sizes, periodic, *reorder != 0, &created);
     adopt(r, &created, ret_comm, ierror);
 }
 
 BINDING(cart_sub, CART_SUB, in comm, in kept, out ret_comm, out ierror)
 {
     MPI_Comm created;
-    adopt(PMPI_Cart_sub(c_comm(comm), kept, &created), &created, ret_comm, ierror);
+    adopt(PMPI_Cart_sub(begin(comm), kept, &created), &created, ret_comm, ierror);
 }
 
 BINDING(intercomm_merge, INTERCOMM_MERGE, in comm, in high, out ret_comm, out ierror)
 {
     MPI_Comm created;
     comm_note_merge();
-    adopt(PMPI_Intercomm_merge(c_comm(comm), *high != 0, &created), &created, ret_comm, ierror);
+    adopt(PMPI_Intercomm_merge(begin(comm), *high != 0, &created), &created, ret_comm, ierror);
 }
 
 #ifdef OPEN_MPI
@@ -188,6 +200,34 @@ BINDING(ialltoall, IALLTOALL, void *send, in send_count, in send_type, void *rec
     set_request(r, &started, ret_request, ierror);
 }
 
+/* These call entry.c. Open MPI 4.1's mpi.h lacks the second. */
+int MPI_Comm_idup_with_info(MPI_Comm comm, MPI_Info info, MPI_Comm *ret_comm, MPI_Request *request);
+
+static void set_pending(int result, const MPI_Comm *created, const MPI_Request *started,
+                        out ret_comm, out ret_request, out ierror)
+{
+    if (result == MPI_SUCCESS)
+        *ret_comm = PMPI_Comm_c2f(*created);
+    set_request(result, started, ret_request, ierror);
+}
+
+BINDING(comm_idup, COMM_IDUP, in comm, out ret_comm, out ret_request, out ierror)
+{
+    MPI_Comm created;
+    MPI_Request started;
+    int r = MPI_Comm_idup(c_comm(comm), &created, &started);
+    set_pending(r, &created, &started, ret_comm, ret_request, ierror);
+}
+
+BINDING(comm_idup_with_info, COMM_IDUP_WITH_INFO, in comm, in info, out ret_comm, out ret_request,
+        out ierror)
+{
+    MPI_Comm parent = c_comm(comm), created;
+    MPI_Request started;
+    int r = MPI_Comm_idup_with_info(parent, PMPI_Info_f2c(*info), &created, &started);
+    set_pending(r, &created, &started, ret_comm, ret_request, ierror);
+}
+
 BINDING(alloc_mem, ALLOC_MEM, const MPI_Aint *bytes, in info, void *ret_memory, out ierror)
 {
     set_error(ierror, memory_allocate(*bytes, PMPI_Info_f2c(*info), ret_memory));
@@ -202,6 +242,18 @@ BINDING(alloc_mem_cptr, ALLOC_MEM_CPTR, const MPI_Aint *bytes, in info, void *re
 BINDING(free_mem, FREE_MEM, void *memory, out ierror)
 {
     set_error(ierror, memory_free(memory));
+}
+
+#else
+
+/* As in entry.c. MPICH's own binding converts the status. */
+EXPORT void mpi_request_get_status_f08_(in request, out ret_complete, void *ret_status, out ierror);
+void mpi_request_get_status_f08_(in request, out ret_complete, void *ret_status, out ierror)
+{
+    void (*next)(in, out, void *, out) = (void (*)(in, out, void *, out))dlsym(RTLD_NEXT, __func__);
+
+    nonblocking_progress();
+    next(request, ret_complete, ret_status, ierror);
 }
 
 #endif

@@ -8,6 +8,7 @@ shim_libcail_la_SOURCES = \
 	shim/closing.c shim/closing.h \
 	shim/comm.c shim/comm.h \
 	shim/connection.c shim/connection.h \
+	shim/construction.c shim/construction.h \
 	shim/entry.c \
 	shim/family.c shim/family.h \
 	shim/fortran.c \

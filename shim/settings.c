@@ -36,6 +36,10 @@ static const struct variable {
     { "CAIL_IALLTOALL_RANKS_MAX", FIELD(ialltoall_ranks_max), .lifted = true, UNLIMITED },
 };
 
+/* Each rank's own, and needed without a daemon, so it is no part of the tuning. */
+static const struct variable alloc_mem_max = { .name = "CAIL_ALLOC_MEM_MAX" };
+#define ALLOC_MEM_MAX_DEFAULT ((uint64_t)512 << 20)
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct settings job = { .provisional = true }; /* a field without a variable is UNSET */
 
@@ -107,6 +111,9 @@ static void read_environment(void)
             value = variables[i].lifted_to;
         *setting_field(&job.tuning, i) = value;
     }
+    job.alloc_mem_max = read_variable(&alloc_mem_max, !job.provisional);
+    if (job.alloc_mem_max == UNSET)
+        job.alloc_mem_max = ALLOC_MEM_MAX_DEFAULT;
     job.nonblocking =
         read_switch("CAIL_NONBLOCKING", FAMILY_ALWAYS_PROGRESSES || job.tuning.allreduce_min == 0);
 }

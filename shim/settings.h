@@ -15,6 +15,7 @@
 
 struct settings {
     struct cail_tuning tuning; /* no value is above INT64_MAX */
+    uint64_t alloc_mem_max;
     bool warn;
     bool nonblocking;
     bool report;

@@ -33,6 +33,7 @@ program bindings
     call reductions
     call transposes
     call constructors
+    call pending_constructor
     call allocated_memory
     call MPI_Finalize(ONLY_IERROR)
 
@@ -123,9 +124,19 @@ contains
         HANDLE(MPI_Comm), intent(in) :: comm
         integer, asynchronous :: values(n)
         HANDLE(MPI_Request) :: request
+#if FORM == 2008
+        type(MPI_Status) :: status
+#else
+        integer :: status(MPI_STATUS_SIZE)
+#endif
+        logical :: complete
 
         values = ramp + rank
         call MPI_Iallreduce(MPI_IN_PLACE, values, n, MPI_INTEGER, MPI_SUM, comm, request IERROR)
+        complete = .false.
+        do while (.not. complete)
+            call MPI_Request_get_status(request, complete, status IERROR)
+        end do
         call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
         call check(all(values == ramp * ranks + triangle), 'non-blocking sum')
     end subroutine
@@ -151,6 +162,20 @@ contains
         call check(last_rank == ranks - 1 - rank .and. periodic(1), 'communicator')
         call reduce_without_blocking(comms(1))
         call reduce_without_blocking(comms(8))
+    end subroutine
+
+    subroutine pending_constructor
+        HANDLE(MPI_Comm), asynchronous :: parent, early, late
+        HANDLE(MPI_Request) :: request
+        integer :: members
+
+        call MPI_Comm_dup(MPI_COMM_WORLD, parent IERROR)
+        if (rank == 0) call MPI_Comm_idup(parent, early, request IERROR)
+        call MPI_Comm_dup(MPI_COMM_WORLD, late IERROR)
+        if (rank /= 0) call MPI_Comm_idup(parent, early, request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+        call MPI_Comm_size(early, members IERROR)
+        call check(members == ranks, 'non-blocking constructor')
     end subroutine
 
     subroutine allocated_memory

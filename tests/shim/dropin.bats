@@ -36,18 +36,28 @@ export CAIL_MIN_MSG_SIZE=0
 
 @test "threads and thousands of communicators on one node" {
     start_daemon
-    TEST_THREADS=1 assert_expected mpi_run 2 "$CASES" threads many_communicators
+    TEST_THREADS=1 assert_expected mpi_run 2 "$CASES" threads \
+        constructor_in_another_thread many_communicators
 }
 
 @test "threads and thousands of communicators on two nodes" {
     start_cluster 2
-    TEST_THREADS=1 assert_expected cluster_run 2 cyclic "$CASES" threads many_communicators
+    TEST_THREADS=1 assert_expected cluster_run 2 cyclic "$CASES" threads \
+        constructor_in_another_thread many_communicators
 }
 
 @test "a program that makes no blocking call is offloaded at default settings" {
     start_daemon
     CAIL_MIN_MSG_SIZE='' mpi_run 3 "$CASES" one_request
     assert_total .allreduce.nonblocking_calls 3
+}
+
+@test "CAIL_ALLOC_MEM_MAX decides which allocations are shared" {
+    start_daemon
+    CAIL_ALLOC_MEM_MAX=399999 assert_expected mpi_run 2 "$CASES" allocated_memory
+    assert_total .allreduce.paths.assisted_shared 0
+    CAIL_ALLOC_MEM_MAX=400000 mpi_run 2 "$CASES" allocated_memory
+    assert_total .allreduce.paths.assisted_shared 2
 }
 
 @test "the shim starts in the first collective if MPI_Init has bypassed it" {

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -216,7 +217,21 @@ static void allocated_memory(void)
     expect(ALLREDUCES, 2);
 }
 
+/* Shared memory would be committed at once. */
+static void sparse_pool(void)
+{
+    const size_t bytes = (size_t)1 << 30, page = (size_t)getpagesize();
+    char *pool;
+
+    CHECK(MPI_Alloc_mem((MPI_Aint)bytes, MPI_INFO_NULL, &pool) == MPI_SUCCESS);
+    char *middle = pool + bytes / 2 - (uintptr_t)pool % page;
+    /* The kernel refuses this advice for private memory alone. */
+    CHECK(madvise(middle, page, MADV_REMOVE) < 0);
+    CHECK(MPI_Free_mem(pool) == MPI_SUCCESS);
+}
+
 const struct test_case habit_cases[] = {
+    { "sparse_pool", sparse_pool },
     { "pending_send", pending_send },
     { "wildcard_receive", wildcard_receive },
     { "attribute_callbacks", attribute_callbacks },

@@ -9,9 +9,10 @@ REDUCTIONS=(complex_numbers logical_and_bitwise locations integer_edges same_bit
 LAYOUTS=(derived_types odd_blocks_in_place absolute_addresses padded_pairs)
 ROUTES=(unsupported intercommunicator invalid_arguments empty one_rank)
 HABITS=(pending_send wildcard_receive attribute_callbacks children interrupted_while_one_is_late
-    inside_finalize allocated_memory reused_handles)
+    inside_finalize allocated_memory sparse_pool reused_handles)
 REQUESTS=(every_way_to_complete hundreds_in_flight progress_in_other_calls blocking_call_between
-    communicator_freed_early every_constructor agreement_comes_late derived_types_freed_early)
+    communicator_freed_early every_constructor agreement_comes_late derived_types_freed_early
+    constructor_while_one_is_pending)
 
 # All daemons of the test: the cluster if there is one.
 all_stats() {

@@ -1,4 +1,7 @@
 /* Non-blocking collectives. */
+#include <pthread.h>
+#include <unistd.h>
+
 #include "tests/shim/cases.h"
 
 static void start(struct exchange *exchange, MPI_Comm comm, int count, int round,
@@ -27,7 +30,7 @@ static void run_offloaded(MPI_Comm comm, int round)
 
 enum {
     MIXED = 4,
-    WAYS = 8
+    WAYS = 9
 };
 
 static void try_to_complete(int way, MPI_Request requests[MIXED], int next)
@@ -56,6 +59,11 @@ static void try_to_complete(int way, MPI_Request requests[MIXED], int next)
         break;
     case 6:
         MPI_Testany(MIXED, requests, &index, &flag, statuses);
+        break;
+    case 7:
+        MPI_Request_get_status(requests[next], &flag, statuses);
+        if (flag)
+            MPI_Wait(&requests[next], statuses);
         break;
     default:
         MPI_Testsome(MIXED, requests, &index, indices, statuses);
@@ -173,8 +181,8 @@ static void every_constructor(void)
     }
 }
 
-/* MPI_Comm_idup cannot wait for an agreement, but the first blocking call makes up for it. */
-static void agreement_comes_late(void)
+/* MPI_Comm_idup cannot wait for an agreement. */
+static MPI_Comm comm_that_missed_a_call(void)
 {
     struct exchange exchange;
     MPI_Request request;
@@ -186,10 +194,67 @@ static void agreement_comes_late(void)
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     exchange_check(&exchange);
     expect(".allreduce.native.no_agreement", 1);
+    return comm;
+}
+
+static void agreement_comes_late(void)
+{
+    MPI_Comm comm = comm_that_missed_a_call();
 
     checked_allreduce(comm, 1, 0);
     expect(ALLREDUCES, 1);
     run_offloaded(comm, 0);
+    MPI_Comm_free(&comm);
+}
+
+/* The shim cannot set up @late, or Open MPI would have it wait for rank 0's @early. */
+static void constructor_while_one_is_pending(void)
+{
+    MPI_Comm parent, early, late;
+    MPI_Request request;
+
+    MPI_Comm_dup(MPI_COMM_WORLD, &parent);
+    if (rank == 0)
+        MPI_Comm_idup(parent, &early, &request);
+    MPI_Comm_dup(MPI_COMM_WORLD, &late);
+    if (rank != 0)
+        MPI_Comm_idup(parent, &early, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+
+    checked_allreduce(early, 1, 0);
+    expect(ALLREDUCES, 1);
+    MPI_Comm_free(&late);
+    MPI_Comm_dup(MPI_COMM_WORLD, &late);
+    run_offloaded(late, 0);
+    MPI_Comm_free(&late);
+    MPI_Comm_free(&early);
+    MPI_Comm_free(&parent);
+}
+
+static void *duplicate_world(void *ret_comm)
+{
+    MPI_Comm_dup(MPI_COMM_WORLD, ret_comm);
+    return NULL;
+}
+
+/* The same for the set-up in a blocking call. Needs TEST_THREADS. */
+static void constructor_in_another_thread(void)
+{
+    MPI_Comm comm = comm_that_missed_a_call(), other;
+    pthread_t thread;
+
+    if (rank == 0) {
+        CHECK(pthread_create(&thread, NULL, duplicate_world, &other) == 0);
+        usleep(100000);
+    }
+    checked_allreduce(comm, 1, 0);
+    expect(ALLREDUCES, 1);
+    if (rank == 0)
+        pthread_join(thread, NULL);
+    else
+        duplicate_world(&other);
+    run_offloaded(other, 0);
+    MPI_Comm_free(&other);
     MPI_Comm_free(&comm);
 }
 
@@ -212,6 +277,8 @@ const struct test_case request_cases[] = {
     { "communicator_freed_early", communicator_freed_early },
     { "every_constructor", every_constructor },
     { "agreement_comes_late", agreement_comes_late },
+    { "constructor_while_one_is_pending", constructor_while_one_is_pending },
+    { "constructor_in_another_thread", constructor_in_another_thread },
     { "one_request", one_request },
     { 0 },
 };
