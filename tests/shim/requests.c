@@ -241,15 +241,16 @@ static void *duplicate_world(void *ret_comm)
 static void constructor_in_another_thread(void)
 {
     MPI_Comm comm = comm_that_missed_a_call(), other;
+    const int threaded = rank == 0;
     pthread_t thread;
 
-    if (rank == 0) {
+    if (threaded) {
         CHECK(pthread_create(&thread, NULL, duplicate_world, &other) == 0);
         usleep(100000);
     }
     checked_allreduce(comm, 1, 0);
     expect(ALLREDUCES, 1);
-    if (rank == 0)
+    if (threaded)
         pthread_join(thread, NULL);
     else
         duplicate_world(&other);
