@@ -107,6 +107,8 @@ static void release_free_pages(struct arena *arena)
         struct extent next =
             i < arena->used_count ? arena->used[i] : (struct extent){ arena->mapping.bytes, 0 };
         if (start < next.offset) {
+            /* A block that was freed while locked would stop the removal. */
+            munlock(arena->mapping.base + start, next.offset - start);
             madvise(arena->mapping.base + start, next.offset - start, MADV_REMOVE);
             arena->backed = min_size(arena->backed, start);
         }

@@ -63,7 +63,7 @@ void cail_site_tuning(const struct cail_client *client, struct cail_tuning *ret_
  */
 int cail_mem_alloc(size_t bytes, void **ret_memory);
 
-/* -EINVAL if @memory did not come from cail_mem_alloc(). */
+/* -EINVAL if @memory did not come from cail_mem_alloc(). A parent's block stays allocated. */
 int cail_mem_free(void *memory);
 
 struct cail_group_spec {

@@ -1,27 +1,53 @@
 #include "libcail-client/heap.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "libcail-client/failure.h"
 
+struct heap {
+    struct arena arena;
+    bool inherited;
+    struct heap *older;
+};
+
 static pthread_mutex_t creation = PTHREAD_MUTEX_INITIALIZER;
-static struct arena heap;
-static atomic_bool ready;
+/* This process's own, once it has one, and behind it those of its ancestors. */
+static struct heap *_Atomic newest;
 
 /* The child keeps the buffers, but must neither hand out nor punch out its parent's pages. */
 static void forget_in_child(void)
 {
-    if (ready)
-        close(heap.fd);
-    ready = false;
+    struct heap *heap = newest;
+
+    if (heap && !heap->inherited) {
+        close(heap->arena.fd);
+        heap->inherited = true;
+    }
     pthread_mutex_init(&creation, NULL);
 }
 
 static void watch_forks(void)
 {
     pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static int add_heap(struct error *err)
+{
+    struct heap *heap = calloc(1, sizeof(*heap));
+    if (!heap)
+        return error_set(err, -ENOMEM, "out of memory");
+
+    int r = arena_init(&heap->arena, "cail-heap", 0, MIB, HEAP_BYTES_MAX, err);
+    if (r != 0) {
+        free(heap);
+        return r;
+    }
+    heap->older = newest;
+    newest = heap;
+    return 0;
 }
 
 int heap_get(struct arena **ret_heap, struct error *err)
@@ -31,11 +57,11 @@ int heap_get(struct arena **ret_heap, struct error *err)
 
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&creation);
-    if (!ready)
-        r = arena_init(&heap, "cail-heap", 0, MIB, HEAP_BYTES_MAX, err);
-    ready = r == 0;
+    if (!newest || newest->inherited)
+        r = add_heap(err);
     pthread_mutex_unlock(&creation);
-    *ret_heap = &heap;
+    if (r == 0)
+        *ret_heap = &newest->arena;
     return r;
 }
 
@@ -59,8 +85,13 @@ int cail_mem_alloc(size_t bytes, void **ret_memory)
 
 int cail_mem_free(void *memory)
 {
-    if (!ready || !heap_holds(&heap, memory, 0) ||
-        arena_free(&heap, (size_t)((char *)memory - heap.mapping.base)) < 0)
+    struct heap *heap = newest;
+
+    while (heap && !heap_holds(&heap->arena, memory, 0))
+        heap = heap->older;
+    if (heap && heap->inherited)
+        return 0;
+    if (!heap || arena_free(&heap->arena, (size_t)((char *)memory - heap->arena.mapping.base)) < 0)
         return fail(-EINVAL, "this memory did not come from cail_mem_alloc()");
     return 0;
 }

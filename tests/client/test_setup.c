@@ -251,6 +251,8 @@ static void free_between_live_blocks(struct rank *rank)
     for (size_t i = 0; i < LENGTH(blocks); i++) {
         require_ok(cail_mem_alloc(bytes, (void **)&blocks[i]));
         blocks[i][0] = blocks[i][bytes - 1] = (char)(i + 1);
+        if (i % 2 == 0) /* Freed while locked. */
+            require_ok(mlock(blocks[i], 1));
     }
     for (size_t i = 0; i < LENGTH(blocks); i += 2)
         require_ok(cail_mem_free(blocks[i]));
@@ -280,9 +282,11 @@ static void fork_and_die(struct rank *rank)
     /* It outlives rank 1, and must not keep that rank's connection open. */
     if (rank->index == 1 && fork() == 0) {
         void *own;
-        require_equal(cail_mem_free(shared), -EINVAL);
+        require_ok(cail_mem_free(shared));
         require_ok(cail_mem_alloc(1, &own));
         require(own != shared);
+        require_ok(cail_mem_free(shared));
+        require_equal(cail_mem_free(&own), -EINVAL);
         *flag = 1;
         require_soon(rank->job->quit);
         _exit(0);
