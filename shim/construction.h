@@ -13,7 +13,7 @@
 void construction_begin(void);
 void construction_end(void);
 
-/* The shim sees no wait, so a non-blocking constructor counts until @created is first used. */
+/* The shim sees no wait, so a non-blocking constructor counts until @created is used or freed. */
 void construction_note_pending(MPI_Comm created);
 void construction_note_use(MPI_Comm handle);
 

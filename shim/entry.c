@@ -187,6 +187,23 @@ ENTRY(Comm_idup_with_info, handle comm, handle info, MPI_Comm *ret_comm, MPI_Req
     return note_pending(next_Comm_idup_with_info(comm, info, ret_comm, request), ret_comm);
 }
 
+static MPI_Comm *note_freed(MPI_Comm *comm)
+{
+    if (comm && runtime_serves())
+        construction_note_use(*comm);
+    return comm;
+}
+
+ENTRY(Comm_free, MPI_Comm *comm)
+{
+    return next_Comm_free(note_freed(comm));
+}
+
+ENTRY(Comm_disconnect, MPI_Comm *comm)
+{
+    return next_Comm_disconnect(note_freed(comm));
+}
+
 #else
 
 /* Unlike its waits and tests, this function of MPICH's does not poll a generalized request. */

@@ -2,14 +2,11 @@
  * The Fortran bindings that would bypass entry.c by calling PMPI_* themselves: all of Open MPI's,
  * and those of MPICH's mpi_f08 that take no buffer.
  */
-#include <dlfcn.h>
-
 #include "shim/agreement.h"
 #include "shim/call.h"
 #include "shim/construction.h"
 #include "shim/family.h"
 #include "shim/memory.h"
-#include "shim/nonblocking.h"
 #include "shim/runtime.h"
 
 /* Define a binding under each compiler's name for it, and for mpi_f08, whose handles are alike. */
@@ -228,6 +225,25 @@ BINDING(comm_idup_with_info, COMM_IDUP_WITH_INFO, in comm, in info, out ret_comm
     set_pending(r, &created, &started, ret_comm, ret_request, ierror);
 }
 
+static void end_comm(int (*end)(MPI_Comm *), out comm, out ierror)
+{
+    MPI_Comm ended = c_comm(comm);
+    int r = end(&ended);
+    if (r == MPI_SUCCESS)
+        *comm = PMPI_Comm_c2f(ended);
+    set_error(ierror, r);
+}
+
+BINDING(comm_free, COMM_FREE, out comm, out ierror)
+{
+    end_comm(MPI_Comm_free, comm, ierror);
+}
+
+BINDING(comm_disconnect, COMM_DISCONNECT, out comm, out ierror)
+{
+    end_comm(MPI_Comm_disconnect, comm, ierror);
+}
+
 BINDING(alloc_mem, ALLOC_MEM, const MPI_Aint *bytes, in info, void *ret_memory, out ierror)
 {
     set_error(ierror, memory_allocate(*bytes, PMPI_Info_f2c(*info), ret_memory));
@@ -246,14 +262,11 @@ BINDING(free_mem, FREE_MEM, void *memory, out ierror)
 
 #else
 
-/* As in entry.c. MPICH's own binding converts the status. */
+/* Calls entry.c. An mpi_f08 status is laid out as in C, and MPI_STATUS_IGNORE is a real one. */
 EXPORT void mpi_request_get_status_f08_(in request, out ret_complete, void *ret_status, out ierror);
 void mpi_request_get_status_f08_(in request, out ret_complete, void *ret_status, out ierror)
 {
-    void (*next)(in, out, void *, out) = (void (*)(in, out, void *, out))dlsym(RTLD_NEXT, __func__);
-
-    nonblocking_progress();
-    next(request, ret_complete, ret_status, ierror);
+    set_error(ierror, MPI_Request_get_status(PMPI_Request_f2c(*request), ret_complete, ret_status));
 }
 
 #endif

@@ -137,6 +137,11 @@ contains
         do while (.not. complete)
             call MPI_Request_get_status(request, complete, status IERROR)
         end do
+#ifdef MPICH
+        ! Open MPI's binding answers false whenever the status is ignored.
+        call MPI_Request_get_status(request, complete, MPI_STATUS_IGNORE IERROR)
+        call check(complete, 'status of a request')
+#endif
         call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
         call check(all(values == ramp * ranks + triangle), 'non-blocking sum')
     end subroutine
@@ -176,6 +181,9 @@ contains
         call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
         call MPI_Comm_size(early, members IERROR)
         call check(members == ranks, 'non-blocking constructor')
+        call MPI_Comm_free(early IERROR)
+        call MPI_Comm_disconnect(late IERROR)
+        call check(all(transfer([early, late], [0]) == transfer(MPI_COMM_NULL, 0)), 'freed handle')
     end subroutine
 
     subroutine allocated_memory

@@ -12,7 +12,7 @@ HABITS=(pending_send wildcard_receive attribute_callbacks children interrupted_w
     inside_finalize allocated_memory sparse_pool reused_handles)
 REQUESTS=(every_way_to_complete hundreds_in_flight progress_in_other_calls blocking_call_between
     communicator_freed_early every_constructor agreement_comes_late derived_types_freed_early
-    constructor_while_one_is_pending)
+    constructor_while_one_is_pending constructed_and_freed_unused)
 
 # All daemons of the test: the cluster if there is one.
 all_stats() {
@@ -42,8 +42,8 @@ assert_lines() {
     [[ $(grep -cF -- "$2" "$1") == "$3" ]] || fail "not $3 lines with '$2' in:"$'\n'"$(<"$1")"
 }
 
-# build_fortran WRAPPER FORM, into ./bindingsFORM
+# build_fortran WRAPPER FORM [FLAG]..., into ./bindingsFORM
 build_fortran() {
     "$1" -w -fallow-argument-mismatch -ffree-line-length-none -DFORM="$2" -o "bindings$2" \
-        "$SOURCE/tests/shim/bindings.F90"
+        "${@:3}" "$SOURCE/tests/shim/bindings.F90"
 }

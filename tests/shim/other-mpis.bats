@@ -85,6 +85,16 @@ mpich_run() {
     assert_total .alltoall.calls 16
 }
 
+# As Python loads an extension: MPICH's Fortran library stays out of the shim's sight.
+@test "MPICH with Fortran in a privately loaded library" {
+    need_mpich
+    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    start_daemon
+    build_fortran mpifort.mpich 2008 -DMPICH -shared -fPIC
+    mpich_run 2 python3 -c 'import ctypes; ctypes.CDLL("./bindings2008").main(0, None)'
+    assert_total .allreduce.calls 24
+}
+
 @test "a C program of the other family is told so, and runs natively" {
     need_mpich
     start_daemon

@@ -231,6 +231,23 @@ static void constructor_while_one_is_pending(void)
     MPI_Comm_free(&parent);
 }
 
+/* The shim never sees these two used, and must not count them as under way for ever. */
+static void constructed_and_freed_unused(void)
+{
+    MPI_Comm freed, disconnected, comm;
+    MPI_Request requests[2];
+
+    MPI_Comm_idup(MPI_COMM_WORLD, &freed, &requests[0]);
+    MPI_Comm_idup(MPI_COMM_WORLD, &disconnected, &requests[1]);
+    for (size_t i = 0; i < COUNT_OF(requests); i++)
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    MPI_Comm_free(&freed);
+    MPI_Comm_disconnect(&disconnected);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    run_offloaded(comm, 0);
+    MPI_Comm_free(&comm);
+}
+
 static void *duplicate_world(void *ret_comm)
 {
     MPI_Comm_dup(MPI_COMM_WORLD, ret_comm);
@@ -279,6 +296,7 @@ const struct test_case request_cases[] = {
     { "every_constructor", every_constructor },
     { "agreement_comes_late", agreement_comes_late },
     { "constructor_while_one_is_pending", constructor_while_one_is_pending },
+    { "constructed_and_freed_unused", constructed_and_freed_unused },
     { "constructor_in_another_thread", constructor_in_another_thread },
     { "one_request", one_request },
     { 0 },
