@@ -41,7 +41,7 @@ void construction_note_pending(MPI_Comm created)
 {
     pthread_mutex_lock(&lock);
     under_way++;
-    forget_pending(created); /* An earlier one with this handle was freed unused. */
+    forget_pending(created); /* An earlier one with this handle was freed through PMPI. */
     if (pending_count < PENDING_MAX)
         pending[pending_count++] = created;
     pthread_mutex_unlock(&lock);

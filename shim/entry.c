@@ -1,6 +1,6 @@
 /* The C functions of MPI that the shim replaces. */
-#include "shim/agreement.h"
 #include "shim/call.h"
+#include "shim/comm.h"
 #include "shim/construction.h"
 #include "shim/family.h"
 #include "shim/memory.h"
@@ -97,68 +97,61 @@ COLLECTIVES(_c, MPI_Count)
 
 /* The same constructors as in fortran.c: their ranks may call them from either language. */
 
-static int adopt(int result, const MPI_Comm *created)
-{
-    construction_end();
-    if (result == MPI_SUCCESS && runtime_serves())
-        agreement_adopt(*created);
-    return result;
-}
-
 ENTRY(Comm_dup, handle comm, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Comm_dup(comm, ret_comm), ret_comm);
+    return runtime_constructed(next_Comm_dup(comm, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_dup_with_info, handle comm, handle info, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Comm_dup_with_info(comm, info, ret_comm), ret_comm);
+    return runtime_constructed(next_Comm_dup_with_info(comm, info, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_split, handle comm, int color, int key, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Comm_split(comm, color, key, ret_comm), ret_comm);
+    return runtime_constructed(next_Comm_split(comm, color, key, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_split_type, handle comm, int type, int key, handle info, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Comm_split_type(comm, type, key, info, ret_comm), ret_comm);
+    return runtime_constructed(next_Comm_split_type(comm, type, key, info, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_create, handle comm, handle group, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Comm_create(comm, group, ret_comm), ret_comm);
+    return runtime_constructed(next_Comm_create(comm, group, ret_comm), ret_comm);
 }
 
 ENTRY(Comm_create_group, handle comm, handle group, int tag, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Comm_create_group(comm, group, tag, ret_comm), ret_comm);
+    return runtime_constructed(next_Comm_create_group(comm, group, tag, ret_comm), ret_comm);
 }
 
 ENTRY(Cart_create, handle comm, int dimensions, const int *sizes, const int *periodic, int reorder,
       MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Cart_create(comm, dimensions, sizes, periodic, reorder, ret_comm), ret_comm);
+    return runtime_constructed(
+        next_Cart_create(comm, dimensions, sizes, periodic, reorder, ret_comm), ret_comm);
 }
 
 ENTRY(Cart_sub, handle comm, const int *kept, MPI_Comm *ret_comm)
 {
     construction_begin();
-    return adopt(next_Cart_sub(comm, kept, ret_comm), ret_comm);
+    return runtime_constructed(next_Cart_sub(comm, kept, ret_comm), ret_comm);
 }
 
 ENTRY(Intercomm_merge, handle comm, int high, MPI_Comm *ret_comm)
 {
     comm_note_merge();
     construction_begin();
-    return adopt(next_Intercomm_merge(comm, high, ret_comm), ret_comm);
+    return runtime_constructed(next_Intercomm_merge(comm, high, ret_comm), ret_comm);
 }
 
 #ifdef OPEN_MPI

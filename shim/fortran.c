@@ -2,8 +2,8 @@
  * The Fortran bindings that would bypass entry.c by calling PMPI_* themselves: all of Open MPI's,
  * and those of MPICH's mpi_f08 that take no buffer.
  */
-#include "shim/agreement.h"
 #include "shim/call.h"
+#include "shim/comm.h"
 #include "shim/construction.h"
 #include "shim/family.h"
 #include "shim/memory.h"
@@ -64,12 +64,8 @@ static MPI_Comm begin(in comm)
 
 static void adopt(int result, const MPI_Comm *created, out ret_comm, out ierror)
 {
-    construction_end();
-    if (result == MPI_SUCCESS) {
-        if (runtime_serves())
-            agreement_adopt(*created);
+    if (runtime_constructed(result, created) == MPI_SUCCESS)
         *ret_comm = PMPI_Comm_c2f(*created);
-    }
     set_error(ierror, result);
 }
 

@@ -6,6 +6,7 @@
 
 #include "shim/agreement.h"
 #include "shim/connection.h"
+#include "shim/construction.h"
 #include "shim/family.h"
 #include "shim/log.h"
 #include "shim/report.h"
@@ -76,6 +77,14 @@ int runtime_initialized(int result)
     const struct comm *world = agreement_adopt(MPI_COMM_WORLD);
     if (world && world->report)
         report_enable();
+    return result;
+}
+
+int runtime_constructed(int result, const MPI_Comm *created)
+{
+    construction_end();
+    if (result == MPI_SUCCESS && runtime_serves())
+        agreement_adopt(*created);
     return result;
 }
 

@@ -29,6 +29,9 @@ void runtime_note_call(void);
 int runtime_initialized(int result);
 int runtime_finalized(int result);
 
+/* The same for a blocking constructor, whose construction_begin() this ends. */
+int runtime_constructed(int result, const MPI_Comm *created);
+
 /* Print @message, and return CAIL's error code, whose string it becomes. */
 int runtime_error(const char *message);
 

@@ -126,16 +126,26 @@ void settings_fix(void)
     pthread_mutex_unlock(&lock);
 }
 
+static struct settings job_settings(void)
+{
+    pthread_mutex_lock(&lock);
+    if (job.provisional)
+        read_environment();
+    struct settings settings = job;
+    pthread_mutex_unlock(&lock);
+    return settings;
+}
+
+uint64_t settings_alloc_mem_max(void)
+{
+    return job_settings().alloc_mem_max;
+}
+
 void settings_get(const struct cail_tuning *site, struct settings *ret_settings)
 {
     struct cail_tuning beneath = *site;
 
-    pthread_mutex_lock(&lock);
-    if (job.provisional)
-        read_environment();
-    *ret_settings = job;
-    pthread_mutex_unlock(&lock);
-
+    *ret_settings = job_settings();
     for (size_t i = 0; i < SETTING_COUNT; i++) {
         uint64_t *field = setting_field(&ret_settings->tuning, i);
         uint64_t preset = *setting_field(&beneath, i);

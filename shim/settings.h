@@ -28,6 +28,9 @@ void settings_fix(void);
 /* The variables laid over @site. */
 void settings_get(const struct cail_tuning *site, struct settings *ret_settings);
 
+/* Shared memory is committed at once, which a large, sparsely used pool could not afford. */
+uint64_t settings_alloc_mem_max(void);
+
 /* The fields of a tuning, numbered below SETTING_COUNT. */
 uint64_t *setting_field(struct cail_tuning *tuning, size_t index);
 const char *setting_variable(size_t index);
