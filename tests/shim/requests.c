@@ -254,7 +254,7 @@ static void *duplicate_world(void *ret_comm)
     return NULL;
 }
 
-/* The same for the set-up in a blocking call. Needs TEST_THREADS. */
+/* The set-up in a blocking call must not queue behind this constructor. Needs TEST_THREADS. */
 static void constructor_in_another_thread(void)
 {
     MPI_Comm comm = comm_that_missed_a_call(), other;
