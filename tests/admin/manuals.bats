@@ -75,3 +75,16 @@ settings() { caild --check-config -c "$1" | grep .; }
     assert_equal "$output" ''
     run -1 grep -rE '@[A-Za-z]+@' "$MAN"
 }
+
+# Filled text cannot hold a path that is longer than the line.
+@test "groff has no warning for a prefix of any length" {
+    need groff
+    local length page
+    for length in {1..160..6}; do
+        for page in "$SOURCE"/man/*.in; do
+            sed -E "s,@[a-z]+dir@,/$(printf "%0${length}d" 0),g" "$page" >"$(basename "$page" .in)"
+        done
+        run -0 find . -name '*.[1-8]' -exec groff -man -Tutf8 -ww -z {} ';'
+        assert_equal "$output" '' "the warnings at length $length"
+    done
+}
