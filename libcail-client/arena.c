@@ -95,6 +95,13 @@ static int make_room_in_table(struct arena *arena, struct error *err)
     return 0;
 }
 
+/* Under mlockall(). The last page is the least likely to have a lock of its own. */
+static bool is_all_locked(const struct mapping *mapping)
+{
+    char *last = mapping->base + mapping->bytes - getpagesize();
+    return msync(last, 1, MS_INVALIDATE) < 0 && errno == EBUSY;
+}
+
 /*
  * By madvise() and not through the descriptor: MPI libraries watch that call, and would otherwise
  * keep the old pages registered with an RDMA adapter.
@@ -102,6 +109,7 @@ static int make_room_in_table(struct arena *arena, struct error *err)
 static void release_free_pages(struct arena *arena)
 {
     size_t start = arena->first;
+    bool locked = is_all_locked(&arena->mapping);
 
     for (size_t i = 0; i <= arena->used_count; i++) {
         struct extent next =
@@ -110,6 +118,8 @@ static void release_free_pages(struct arena *arena)
             /* A block that was freed while locked would stop the removal. */
             munlock(arena->mapping.base + start, next.offset - start);
             madvise(arena->mapping.base + start, next.offset - start, MADV_REMOVE);
+            if (locked)
+                mlock2(arena->mapping.base + start, next.offset - start, MLOCK_ONFAULT);
             arena->backed = min_size(arena->backed, start);
         }
         start = next.offset + next.bytes;

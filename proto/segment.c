@@ -7,16 +7,28 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+static int refuse_mapping(size_t bytes, struct error *err)
+{
+    return error_set(err, -errno,
+                     "cannot map %zu MiB of shared address space: %m; check \"ulimit -%c\" and "
+                     "vm.max_map_count",
+                     bytes / MIB, errno == EAGAIN ? 'l' : 'v');
+}
+
 int mapping_init(struct mapping *mapping, int fd, size_t bytes, struct error *err)
 {
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
-    if (base == MAP_FAILED)
-        return error_set(err, -errno,
-                         "cannot map %zu MiB of shared address space: %m; check \"ulimit -v\" "
-                         "and vm.max_map_count",
-                         bytes / MIB);
-    madvise(base, bytes, MADV_DONTDUMP);
-    *mapping = (struct mapping){ base, bytes };
+    /* Closed at first, or mlockall(MCL_FUTURE) would fill it. */
+    struct mapping made = { mmap(NULL, bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0),
+                            bytes };
+    if (made.base == MAP_FAILED)
+        return refuse_mapping(bytes, err);
+    if (mprotect(made.base, bytes, PROT_READ | PROT_WRITE) < 0) {
+        int r = refuse_mapping(bytes, err);
+        mapping_done(&made);
+        return r;
+    }
+    madvise(made.base, bytes, MADV_DONTDUMP);
+    *mapping = made;
     return 0;
 }
 

@@ -47,11 +47,17 @@ BINDING(finalize, FINALIZE, out ierror)
     set_error(ierror, runtime_finalized(PMPI_Finalize()));
 }
 
-/* Each binding converts its communicator first, so this is where a mixed program is stopped. */
-static MPI_Comm c_comm(in comm)
+/* Before any handle is converted: a program of the other family may have started MPI from C. */
+static void require_own_family(void)
 {
     if (!runtime_serves())
         family_matches(true);
+}
+
+/* A binding with a communicator converts it first. */
+static MPI_Comm c_comm(in comm)
+{
+    require_own_family();
     return PMPI_Comm_f2c(*comm);
 }
 
@@ -242,6 +248,7 @@ BINDING(comm_disconnect, COMM_DISCONNECT, out comm, out ierror)
 
 BINDING(alloc_mem, ALLOC_MEM, const MPI_Aint *bytes, in info, void *ret_memory, out ierror)
 {
+    require_own_family();
     set_error(ierror, memory_allocate(*bytes, PMPI_Info_f2c(*info), ret_memory));
 }
 
@@ -262,6 +269,7 @@ BINDING(free_mem, FREE_MEM, void *memory, out ierror)
 EXPORT void mpi_request_get_status_f08_(in request, out ret_complete, void *ret_status, out ierror);
 void mpi_request_get_status_f08_(in request, out ret_complete, void *ret_status, out ierror)
 {
+    require_own_family();
     set_error(ierror, MPI_Request_get_status(PMPI_Request_f2c(*request), ret_complete, ret_status));
 }
 

@@ -12,6 +12,7 @@ shim_libcail_la_SOURCES = \
 	shim/entry.c \
 	shim/family.c shim/family.h \
 	shim/fortran.c \
+	shim/locking.c \
 	shim/log.c shim/log.h \
 	shim/memory.c shim/memory.h \
 	shim/native.c shim/native.h \

@@ -1,5 +1,5 @@
 ! Each Fortran binding of the shim, in the form chosen by -DFORM: 77, 90 or 2008.
-! A rank offloads 12 allreduces, of which 2 are non-blocking, and 4 alltoalls.
+! A rank offloads 13 allreduces, of which 3 are non-blocking, and 4 alltoalls.
 
 #if FORM == 2008
 #define HANDLE(kind) type(kind)
@@ -139,6 +139,7 @@ contains
         end do
 #ifdef MPICH
         ! Open MPI's binding answers false whenever the status is ignored.
+        complete = .false.
         call MPI_Request_get_status(request, complete, MPI_STATUS_IGNORE IERROR)
         call check(complete, 'status of a request')
 #endif
@@ -170,7 +171,7 @@ contains
     end subroutine
 
     subroutine pending_constructor
-        HANDLE(MPI_Comm), asynchronous :: parent, early, late
+        HANDLE(MPI_Comm), asynchronous :: parent, early, late, unused, fresh
         HANDLE(MPI_Request) :: request
         integer :: members
 
@@ -181,9 +182,18 @@ contains
         call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
         call MPI_Comm_size(early, members IERROR)
         call check(members == ranks, 'non-blocking constructor')
+        call MPI_Comm_idup(parent, unused, request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+
+        ! Only once both are gone does a new communicator offload non-blocking calls.
         call MPI_Comm_free(early IERROR)
-        call MPI_Comm_disconnect(late IERROR)
-        call check(all(transfer([early, late], [0]) == transfer(MPI_COMM_NULL, 0)), 'freed handle')
+        call MPI_Comm_disconnect(unused IERROR)
+        call check(all(transfer([early, unused], [0]) == transfer(MPI_COMM_NULL, 0)), 'freed handle')
+        ! These take the freed handles, whose use would hide a missed free.
+        call PMPI_Comm_dup(MPI_COMM_SELF, early IERROR)
+        call PMPI_Comm_dup(MPI_COMM_SELF, unused IERROR)
+        call MPI_Comm_dup(MPI_COMM_WORLD, fresh IERROR)
+        call reduce_without_blocking(fresh)
     end subroutine
 
     subroutine allocated_memory

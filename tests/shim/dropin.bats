@@ -60,6 +60,16 @@ export CAIL_MIN_MSG_SIZE=0
     assert_total .allreduce.paths.assisted_shared 2
 }
 
+@test "mlockall locks the program's memory, and does not fill the shared address space" {
+    skip_if_sanitized 'a sanitizer ignores mlockall'
+    python3 -c 'import ctypes, mmap, sys
+space = mmap.mmap(-1, 1 << 36, flags=mmap.MAP_PRIVATE, prot=0)
+sys.exit(ctypes.CDLL(None).mlockall(1))' || skip 'needs "ulimit -l unlimited"'
+    start_daemon
+    ulimit -f $((256 * 1024)) # Bounds the shared memory that a failure fills.
+    TEST_LOCK_EARLY=1 assert_expected mpi_run 2 "$CASES" locked_memory
+}
+
 @test "the shim starts in the first collective if MPI_Init has bypassed it" {
     start_daemon
     TEST_BYPASS_INIT=1 assert_expected mpi_run 3 "$CASES" inside_finalize first_call_on_some_ranks
@@ -112,8 +122,8 @@ check_mismatches() {
         assert_total .allreduce.paths.assisted_shared $((shared + 3))
         cluster_run 3 cyclic "./bindings$form"
         forms=$((forms + 1))
-        assert_total .allreduce.calls $((forms * 6 * 12))
-        assert_total .allreduce.nonblocking_calls $((forms * 6 * 2))
+        assert_total .allreduce.calls $((forms * 6 * 13))
+        assert_total .allreduce.nonblocking_calls $((forms * 6 * 3))
         assert_total .alltoall.calls $((forms * 6 * 4))
     done
 }

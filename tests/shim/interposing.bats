@@ -11,11 +11,11 @@ exports() { nm -D --defined-only "$PREFIX/lib/$1" | awk '$2 != "A" { sub(/@.*/, 
     assert_equal "$(needed libcail.so)" "libc libcail-client libmpi"
 }
 
-@test "the client library exports exactly cail.h, and the shim only MPI's names" {
+@test "the client library exports exactly cail.h, and the shim only MPI's names and mlockall" {
     assert_equal "$(exports libcail-client.so | sort)" \
         "$(grep -E '^[a-z]' "$PREFIX/include/cail.h" | grep -oE 'cail_[a-z_]+\(' | tr -d '(' | sort)"
     exports libcail.so >names
-    assert_equal "$(grep -viE '^mpi_[a-z0-9_]+$' names)" ""
+    assert_equal "$(grep -viE '^mpi_[a-z0-9_]+$' names)" mlockall
     for name in MPI_Allreduce MPI_ALLREDUCE mpi_allreduce{,_,__,_f08_}; do
         grep -qx "$name" names
     done

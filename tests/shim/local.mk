@@ -13,6 +13,7 @@ tests_shim_cases_SOURCES = \
 	tests/shim/faults.c \
 	tests/shim/habits.c \
 	tests/shim/layouts.c \
+	tests/shim/locking.c \
 	tests/shim/reductions.c \
 	tests/shim/requests.c \
 	tests/shim/routes.c
@@ -41,6 +42,7 @@ EXTRA_DIST += \
 	tests/shim/inputs \
 	tests/shim/interposing.bats \
 	tests/shim/jobs.bash \
+	tests/shim/mixed.F90 \
 	tests/shim/other-mpis.bats \
 	tests/shim/programs.bats \
 	tests/shim/real-programs \

@@ -78,10 +78,10 @@ mpich_run() {
     command -v gfortran >/dev/null || skip "gfortran is not installed"
     start_daemon
     for form in 77 2008; do
-        build_fortran mpifort.mpich "$form"
+        build_fortran mpifort.mpich "$form" -DMPICH
         mpich_run 2 "./bindings$form"
     done
-    assert_total .allreduce.calls 48
+    assert_total .allreduce.calls 52
     assert_total .alltoall.calls 16
 }
 
@@ -92,7 +92,7 @@ mpich_run() {
     start_daemon
     build_fortran mpifort.mpich 2008 -DMPICH -shared -fPIC
     mpich_run 2 python3 -c 'import ctypes; ctypes.CDLL("./bindings2008").main(0, None)'
-    assert_total .allreduce.calls 24
+    assert_total .allreduce.calls 26
 }
 
 @test "a C program of the other family is told so, and runs natively" {
@@ -114,6 +114,18 @@ mpich_run() {
     build_fortran mpifort 77
     SHIM=$MPICH_SHIM run -1 mpi_run 1 ./bindings77
     assert_contains "$output" 'built for MPICH, but the program uses Open MPI'
+}
+
+@test "a mixed program of the other family exits in a binding that takes no communicator" {
+    need_mpich
+    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    local source=$SOURCE/tests/shim/mixed.F90
+    mpifort -o mixed -DCALL='MPI_Request_get_status(MPI_REQUEST_NULL, complete, status)' "$source"
+    SHIM=$MPICH_SHIM run -1 mpi_run 1 ./mixed
+    assert_contains "$output" 'Open MPI, or run without it'
+    mpifort.mpich -o mixed -DCALL='MPI_Alloc_mem(8_8, MPI_INFO_NULL, memory)' "$source"
+    preload=$SHIM run -1 mpich_run 1 ./mixed
+    assert_contains "$output" 'MPICH, or run without it'
 }
 
 @test "Open MPI 5 on one node and on two" {
