@@ -11,6 +11,10 @@
 #include "proto/types.h"
 
 #define TIB (UINT64_C(1) << 40)
+#define DEFAULT_KEY_FILE SYSCONFDIR "/cail.key"
+
+_Static_assert(sizeof(DEFAULT_KEY_FILE) <= CONFIG_TEXT_MAX,
+               "the key's path is too long; configure with a shorter --sysconfdir");
 
 const struct config config_defaults = {
     .socket = DEFAULT_SOCKET,
@@ -20,7 +24,7 @@ const struct config config_defaults = {
     .timeout_s = 10,
     .spin_us = 2000,
     .log_level = LOG_INFO,
-    .key_file = SYSCONFDIR "/cail.key",
+    .key_file = DEFAULT_KEY_FILE,
     .transport = TRANSPORT_AUTO,
     .tuning = CAIL_TUNING_DEFAULTS,
     .max_connections = 2048,
