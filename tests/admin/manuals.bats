@@ -71,7 +71,7 @@ settings() { caild --check-config -c "$1" | grep .; }
 
 @test "groff formats every page without a warning" {
     need groff
-    run -0 find "$MAN" -type f -exec groff -man -Tutf8 -ww -z {} ';'
+    run -0 find "$MAN" -type f -exec groff -Kutf8 -man -Tutf8 -ww -z {} ';'
     assert_equal "$output" ''
     run -1 grep -rE '@[A-Za-z]+@' "$MAN"
 }

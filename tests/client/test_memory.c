@@ -55,11 +55,12 @@ static void free_between_live_blocks(struct rank *rank)
     for (size_t i = 0; i < LENGTH(blocks); i++) {
         require_ok(cail_mem_alloc(bytes, (void **)&blocks[i]));
         blocks[i][0] = blocks[i][bytes - 1] = (char)(i + 1);
-        if (i % 2 == 0) /* Freed while locked. */
-            require_ok(mlock(blocks[i], 1));
     }
-    for (size_t i = 0; i < LENGTH(blocks); i += 2)
+    for (size_t i = 0; i < LENGTH(blocks); i += 2) {
+        if (i < 24) /* Freed while locked: 12 pages, which the least "ulimit -l" allows. */
+            require_ok(mlock(blocks[i], 1));
         require_ok(cail_mem_free(blocks[i]));
+    }
     for (size_t i = 0; i < LENGTH(blocks); i += 2) {
         unsigned char resident;
         require_ok(mincore(blocks[i], 1, &resident));
