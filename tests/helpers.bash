@@ -78,6 +78,11 @@ wait_until() {
     done
 }
 
+need() {
+    local program
+    for program; do command -v "$program" >/dev/null || skip "$program is not installed"; done
+}
+
 skip_if_sanitized() {
     [[ ! ${SANITIZER_RUNTIME-} ]] || skip "${1:-not meaningful under a sanitizer}"
 }

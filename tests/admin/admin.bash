@@ -6,11 +6,6 @@ JOB=$BUILD/tests/admin/job
 # shellcheck disable=SC2034
 TUNING=(tuning.allreduce_min=1K tuning.alltoall_min=0 tuning.alltoall_private_max=1M)
 
-need() {
-    local program
-    for program; do command -v "$program" >/dev/null || skip "$program is not installed"; done
-}
-
 need_root() { ((EUID == 0)) || skip 'only root can act as other users'; }
 
 # as_user UID COMMAND...

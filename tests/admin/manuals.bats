@@ -14,6 +14,7 @@ tags() {
 
 long_options() { grep -o -- '--[a-z][a-z-]*' | sort -u; }
 settings() { caild --check-config -c "$1" | grep .; }
+format_pages() { find "$@" -exec groff -Kutf8 -man -Tutf8 -ww -z {} ';'; }
 
 @test "cail.conf and its manual show every key with its default" {
     touch empty.conf
@@ -71,7 +72,7 @@ settings() { caild --check-config -c "$1" | grep .; }
 
 @test "groff formats every page without a warning" {
     need groff
-    run -0 find "$MAN" -type f -exec groff -Kutf8 -man -Tutf8 -ww -z {} ';'
+    run -0 format_pages "$MAN" -type f
     assert_equal "$output" ''
     run -1 grep -rE '@[A-Za-z]+@' "$MAN"
 }
@@ -84,7 +85,7 @@ settings() { caild --check-config -c "$1" | grep .; }
         for page in "$SOURCE"/man/*.in; do
             sed -E "s,@[a-z]+dir@,/$(printf "%0${length}d" 0),g" "$page" >"$(basename "$page" .in)"
         done
-        run -0 find . -name '*.[1-8]' -exec groff -man -Tutf8 -ww -z {} ';'
+        run -0 format_pages . -name '*.[1-8]'
         assert_equal "$output" '' "the warnings at length $length"
     done
 }

@@ -5,7 +5,7 @@ load ../helpers
 
 setup() {
     common_setup
-    command -v spin >/dev/null || skip "needs spin"
+    need spin
 }
 
 # search MODEL [VARIANT]

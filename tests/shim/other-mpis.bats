@@ -75,7 +75,7 @@ mpich_run() {
 
 @test "MPICH with Fortran" {
     need_mpich
-    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    need gfortran
     start_daemon
     for form in 77 2008; do
         build_fortran mpifort.mpich "$form" -DMPICH
@@ -88,7 +88,7 @@ mpich_run() {
 # As Python loads an extension: MPICH's Fortran library stays out of the shim's sight.
 @test "MPICH with Fortran in a privately loaded library" {
     need_mpich
-    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    need gfortran
     start_daemon
     build_fortran mpifort.mpich 2008 -DMPICH -shared -fPIC
     mpich_run 2 python3 -c 'import ctypes; ctypes.CDLL("./bindings2008").main(0, None)'
@@ -107,7 +107,7 @@ mpich_run() {
 
 @test "a Fortran program of the other family is told so, and exits" {
     need_mpich
-    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    need gfortran
     build_fortran mpifort.mpich 77
     preload=$SHIM run -1 mpich_run 1 ./bindings77
     assert_contains "$output" 'built for Open MPI, but the program uses MPICH'
@@ -118,7 +118,7 @@ mpich_run() {
 
 @test "a mixed program of the other family exits in a binding that takes no communicator" {
     need_mpich
-    command -v gfortran >/dev/null || skip "gfortran is not installed"
+    need gfortran
     local source=$SOURCE/tests/shim/mixed.F90
     mpifort -o mixed -DCALL='MPI_Request_get_status(MPI_REQUEST_NULL, complete, status)' "$source"
     SHIM=$MPICH_SHIM run -1 mpi_run 1 ./mixed
