@@ -60,6 +60,7 @@ struct options {
     enum buffers buffers;
     enum format format;
     bool overlap;
+    bool one_clock;
     size_t min_bytes, max_bytes, factor;
     size_t min_rounds, max_rounds;
     size_t link_rounds; /* 0 without --links */

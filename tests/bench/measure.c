@@ -6,10 +6,13 @@
 
 #include "cail.h"
 #include "proto/clock.h"
+#include "proto/sizes.h"
 #include "tests/bench/bench.h"
 #include "tests/native.h"
 
 #define WARM_UP_SHARE 0.15
+/* With --one-clock: long enough for all ranks to learn when the last was ready. */
+#define START_DELAY_NS (300 * NS_PER_US)
 /* In overlap mode the computation lasts this many times as long as the call alone. */
 #define COMPUTE_FACTOR 2
 /* Ten bits of noise for sums, and all 24 that a float holds for data that only moves. */
@@ -185,6 +188,24 @@ int agree(const struct bench *bench, int r, struct error *err)
     return -ECANCELED;
 }
 
+/* Between nodes ranks leave a barrier as far apart as a small call is long, by its algorithm. */
+static void await_start(const struct trial *trial)
+{
+    const struct bench *bench = trial->bench;
+
+    if (!bench->options.one_clock) {
+        trial->barrier(bench->comm);
+        return;
+    }
+    uint64_t last_ready = clock_now();
+    trial->allreduce(MPI_IN_PLACE, &last_ready, 1, MPI_UINT64_T, MPI_MAX, bench->comm);
+
+    /* Bounded, should the clocks differ after all. */
+    const uint64_t start = min_size(last_ready, clock_now()) + START_DELAY_NS;
+    while (clock_now() < start)
+        cpu_relax();
+}
+
 /* One checked call on fresh data. Its time is the slowest rank's, less the computation. */
 static int time_call(struct trial *trial, enum side side, double compute_seconds,
                      double *ret_seconds, struct error *err)
@@ -192,7 +213,7 @@ static int time_call(struct trial *trial, enum side side, double compute_seconds
     const struct bench *bench = trial->bench;
 
     fill(trial);
-    trial->barrier(bench->comm);
+    await_start(trial);
     uint64_t start_ns = clock_now();
     int r = call(trial, side, compute_seconds);
     double times[] = { seconds_since(start_ns), seconds_since(trial->started_ns) };

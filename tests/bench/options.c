@@ -28,6 +28,7 @@ static const char usage_tail[] =
     "  --buffers KIND     host (default), shared (from MPI_Alloc_mem) or device\n"
     "  --only SIDE        cail or native\n"
     "  --overlap          non-blocking calls, and how much of them computation hides\n"
+    "  --one-clock        all ranks are on one machine: start calls by its clock, not a barrier\n"
     "  --min BYTES        the smallest size a rank, as in 4096, 32K or 1M (default 32K)\n"
     "  --max BYTES        the largest, up to 4G (default 16M)\n"
     "  --factor N         from one size to the next (default 2)\n"
@@ -48,7 +49,8 @@ static const struct option long_options[] = {
     { "min-rounds", required_argument, NULL, 'r' }, { "max-rounds", required_argument, NULL, 'R' },
     { "format", required_argument, NULL, 'f' },     { "help", no_argument, NULL, 'h' },
     { "version", no_argument, NULL, 'V' },          { "offsets", required_argument, NULL, 'a' },
-    { "links", required_argument, NULL, 'l' },      { 0 },
+    { "links", required_argument, NULL, 'l' },      { "one-clock", no_argument, NULL, 'k' },
+    { 0 },
 };
 
 const char *work_name(enum work work)
@@ -186,6 +188,9 @@ static int parse_option(int key, const char *text, struct options *options, stru
         return r;
     case 'o':
         options->overlap = true;
+        return 0;
+    case 'k':
+        options->one_clock = true;
         return 0;
     case 'm':
         return parse_number(text, 1, BYTES_MAX, &options->min_bytes, err);
