@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "shim/log.h"
-#include "shim/report.h"
 #include "shim/route/agreement.h"
 #include "shim/runtime.h"
 
@@ -15,8 +14,7 @@ enum vote {
 
 int closing_complete(struct closing *closing)
 {
-    report_offloaded(closing->call, closing->offload->started);
-    return offload_deliver(closing->offload, closing->call);
+    return offload_complete(closing->offload, closing->call);
 }
 
 static int count_votes(struct closing *closing)

@@ -13,10 +13,22 @@ static int run_natively(struct comm *comm, const struct mpi_call *call, enum cai
     return native_run(call);
 }
 
+/* For a call that has failed here, or may have on another node. */
+__attribute__((noinline)) static int close_call(struct comm *comm, const struct mpi_call *call,
+                                                const struct offload *offload, int result)
+{
+    struct closing closing;
+
+    closing_begin(&closing, comm, call, offload, result, NULL);
+    deferred_close(&closing);
+    closing_advance(&closing);
+    agreement_leave_stopped_group(comm);
+    return closing.error;
+}
+
 static int run_offloaded(struct comm *comm, const struct mpi_call *call)
 {
     struct offload offload;
-    struct closing closing;
 
     int r = offload_submit(&offload, comm, call, NULL);
     if (r == -EOPNOTSUPP) {
@@ -26,12 +38,10 @@ static int run_offloaded(struct comm *comm, const struct mpi_call *call)
         return run_natively(comm, call, route_declined(comm, call));
     }
 
-    closing_begin(&closing, comm, call, &offload, r, NULL);
-    deferred_close(&closing);
-    closing_advance(&closing);
+    int error = r == 0 && comm->nodes == 1 ? offload_complete(&offload, call)
+                                           : close_call(comm, call, &offload, r);
     offload_release(&offload);
-    agreement_leave_stopped_group(comm);
-    return comm_raise(comm->handle, closing.error);
+    return comm_raise(comm->handle, error);
 }
 
 int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason)

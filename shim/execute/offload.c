@@ -96,9 +96,17 @@ int offload_deliver(const struct offload *offload, const struct mpi_call *call)
                                                   : buffer_unpack(&call->recv, offload->recv);
 }
 
+int offload_complete(const struct offload *offload, const struct mpi_call *call)
+{
+    report_offloaded(call, offload->started);
+    return offload_deliver(offload, call);
+}
+
 void offload_release(struct offload *offload)
 {
-    if (offload->copy && offload->copy_is_shared)
+    if (!offload->copy)
+        return;
+    if (offload->copy_is_shared)
         cail_mem_free(offload->copy);
     else
         free(offload->copy);

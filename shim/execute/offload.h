@@ -23,4 +23,7 @@ int offload_submit(struct offload *offload, struct comm *comm, const struct mpi_
 /* Move the result into the program's buffer. Returns an MPI error code. */
 int offload_deliver(const struct offload *offload, const struct mpi_call *call);
 
+/* The same for a call that has succeeded on all nodes, which the report counts. */
+int offload_complete(const struct offload *offload, const struct mpi_call *call);
+
 void offload_release(struct offload *offload);
