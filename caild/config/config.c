@@ -10,7 +10,6 @@
 #include "proto/clock.h"
 #include "proto/sizes.h"
 
-#define PROCESSORS_PER_CHANNEL 4
 #define AUTO_CHANNELS_MAX 4
 
 static unsigned count_addresses(const struct config *config)
@@ -31,10 +30,10 @@ unsigned config_channels(const struct config *config)
     if (config->channels != CONFIG_AUTO)
         return (unsigned)config->channels;
 
-    /* Listed processors are set aside for the daemon. Any others it shares with the ranks. */
+    /* Listed processors are set aside for the daemon. Any others it borrows from sleeping ranks. */
     size_t wanted = placement_count(config->worker_cpus);
     if (wanted == SIZE_MAX && sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
-        wanted = (size_t)CPU_COUNT(&allowed) / PROCESSORS_PER_CHANNEL;
+        wanted = CPU_COUNT(&allowed) < AUTO_CHANNELS_MAX ? 1 : AUTO_CHANNELS_MAX;
     /* The same number for each address. */
     return addresses * (unsigned)max_size(1, min_size(wanted, AUTO_CHANNELS_MAX) / addresses);
 }

@@ -92,6 +92,12 @@ static inline struct chunk *chunk_at(struct chunk *const *chunks, unsigned count
     return NULL;
 }
 
+/* Whether the ranks sleep until its call is done, which leaves their processors to the workers. */
+static inline bool chunk_ranks_sleep(const struct chunk *chunk)
+{
+    return chunk->window && chunk->length < chunk->call.bytes;
+}
+
 static inline struct executor *chunk_executor(const struct chunk *chunk)
 {
     return chunk->gpu ? gpu_executor(chunk->gpu) : &host_executor;

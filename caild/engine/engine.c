@@ -2,13 +2,14 @@
 
 #include <stdlib.h>
 
+#include "caild/engine/chunk.h"
 #include "caild/engine/network/exchange.h"
 #include "proto/clock.h"
 #include "proto/sizes.h"
 
 /* How often a pipeline that waits for a rank or a peer looks at its timers. */
 #define TIMER_NS (100 * NS_PER_MS)
-/* Channels after the first borrow the cores of blocked ranks, which soon want them back. */
+/* Channels after the first borrow the cores of ranks, which want them back once they are awake. */
 #define CHANNEL_SPIN_NS (50 * NS_PER_US)
 #define TRIM_AFTER_NS (500 * NS_PER_MS)
 
@@ -114,13 +115,20 @@ static bool run_channel(struct engine *engine)
          exchange = next) {
         next = TAILQ_NEXT(exchange, busy_link);
         moved |= exchange_advance(exchange);
+        engine->ranks_sleep |= exchange->chunk_count > 0 && chunk_ranks_sleep(exchange->chunks[0]);
     }
     return moved;
+}
+
+static uint64_t spin_of(const struct engine *engine)
+{
+    return engine->ranks_sleep ? engine->spin_in_call_ns : engine->spin_ns;
 }
 
 bool engine_poll(struct engine *engine, uint64_t now)
 {
     engine->now = now;
+    engine->ranks_sleep = false;
     bool carried = engine->network && run_channel(engine);
     bool moved = false;
 
@@ -128,13 +136,17 @@ bool engine_poll(struct engine *engine, uint64_t now)
          pipeline = next) {
         next = TAILQ_NEXT(pipeline, active_link);
         moved |= take_turn(engine, pipeline);
+        engine->ranks_sleep |= pipeline->chunk_count > 0 && chunk_ranks_sleep(pipeline->chunks[0]);
     }
+    /* The call may have failed. */
+    engine->expects_chunks &= moved || carried || now < engine->polls_until;
+    engine->ranks_sleep |= engine->expects_chunks;
 
     if (moved || carried) {
-        bool borrowed = !moved && engine->channel_count == 0;
+        bool borrowed = !moved && engine->channel_count == 0 && !engine->ranks_sleep;
         engine->last_work = now;
         engine->polls_until =
-            now + (borrowed ? min_size(engine->spin_ns, CHANNEL_SPIN_NS) : engine->spin_ns);
+            now + (borrowed ? min_size(spin_of(engine), CHANNEL_SPIN_NS) : spin_of(engine));
     } else if (now - engine->last_work >= TRIM_AFTER_NS) {
         trim(engine);
     }
@@ -146,7 +158,7 @@ uint64_t engine_prepare_sleep(struct engine *engine)
     const struct pipeline *pipeline;
     uint64_t due = UINT64_MAX;
 
-    if (engine->spin_ns > 0 && engine->now < engine->polls_until)
+    if (spin_of(engine) > 0 && engine->now < engine->polls_until)
         return engine->now;
     TAILQ_FOREACH(pipeline, &engine->active, active_link) {
         if (!pipeline->dozing || pipeline_needs_polling(pipeline))

@@ -38,13 +38,15 @@ struct engine {
     /* The engines of all channels. Only the first has these, and the groups that span nodes. */
     struct engine *channels[CHANNELS_MAX];
     unsigned channel_count;
-    uint64_t spin_ns;
+    uint64_t spin_ns, spin_in_call_ns; /* the second while @ranks_sleep */
     /* Called when engine_take_news() has something. */
     void (*notify)(void *arg);
     void *notify_arg;
 
     uint64_t now;
     uint64_t last_work, polls_until;
+    bool ranks_sleep;    /* until this engine has done its part of their call; see chunk.h */
+    bool expects_chunks; /* of such a call, from the first engine */
     TAILQ_HEAD(, pipeline) active; /* the rest wait for a doorbell or a frame */
     LIST_HEAD(, pipeline) news;    /* those that have opened or retired */
     LIST_HEAD(, exchange) exchanges;

@@ -14,6 +14,8 @@
 #define GLANCE_NS (4 * NS_PER_US)
 /* A yield this long has lost the processor to a thread that will not give it back by itself. */
 #define DISPLACED_NS (200 * NS_PER_US)
+/* While ranks sleep it takes a time slice: their copies and the other channels end sooner. */
+#define DISPLACED_IN_CALL_NS NS_PER_MS
 /* The worker then does not poll for this many times as long, up to a limit. */
 #define REST_FACTOR 50
 #define REST_MAX_NS (500 * NS_PER_MS)
@@ -134,14 +136,15 @@ static int milliseconds_until(uint64_t due, uint64_t now)
 }
 
 /* On a shared processor a thread that polls waits out time slices; one that is woken does not. */
-static void yield(struct worker *worker)
+static void yield(struct worker *worker, bool ranks_sleep)
 {
+    uint64_t *rests_until = ranks_sleep ? &worker->rests_in_call_until : &worker->rests_until;
     uint64_t before = clock_now();
     sched_yield();
     uint64_t after = clock_now();
 
-    if (after - before > DISPLACED_NS)
-        worker->rests_until = after + min_size(REST_FACTOR * (after - before), REST_MAX_NS);
+    if (after - before > (ranks_sleep ? DISPLACED_IN_CALL_NS : DISPLACED_NS))
+        *rests_until = after + min_size(REST_FACTOR * (after - before), REST_MAX_NS);
 }
 
 static void *work(void *arg)
@@ -161,9 +164,11 @@ static void *work(void *arg)
         uint64_t now = clock_now();
         atomic_store_explicit(&worker->busy_since, now, memory_order_relaxed);
         worker->engine.spin_ns = now < worker->rests_until ? 0 : worker->spin_ns;
+        worker->engine.spin_in_call_ns = now < worker->rests_in_call_until ? 0 : worker->spin_ns;
         for (int i = 0; i < count; i++)
             answer_bell(bell_at(worker, events[i].data.fd));
         bool moved = engine_poll(&worker->engine, now);
+        bool ranks_sleep = worker->engine.ranks_sleep;
         int timeout = moved ? 0 : milliseconds_until(engine_prepare_sleep(&worker->engine), now);
         atomic_store_explicit(&worker->busy_since, 0, memory_order_relaxed);
         pthread_mutex_unlock(&worker->lock);
@@ -171,7 +176,7 @@ static void *work(void *arg)
         count = 0;
         if (timeout != 0 || now - last_glance >= GLANCE_NS) {
             if (timeout == 0 && !moved)
-                yield(worker);
+                yield(worker, ranks_sleep);
             count = epoll_wait(worker->epoll, events, EVENTS_MAX, timeout);
             last_glance = now;
         }

@@ -16,7 +16,7 @@ struct worker {
     atomic_uint visitors; /* threads that want the lock */
     bool quit;
     uint64_t spin_ns; /* how long it polls after its last work, given a processor of its own */
-    uint64_t rests_until;
+    uint64_t rests_until, rests_in_call_until;
     int epoll, kick;
     struct bell **bells; /* by descriptor */
     size_t bell_capacity;

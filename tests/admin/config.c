@@ -1,6 +1,7 @@
 /* cail.conf: what is read, what is refused, and in which words. */
 #include <errno.h>
 #include <ftw.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -441,6 +442,25 @@ static void auto_channels_follow_the_addresses_and_listed_processors(void **stat
     }
 }
 
+static void auto_channels_without_a_list_follow_the_allowed_processors(void **state)
+{
+    (void)state;
+    struct config config = config_defaults;
+    cpu_set_t allowed, fewer;
+
+    snprintf(config.listen, sizeof(config.listen), "a:1");
+    assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+    CPU_ZERO(&fewer);
+    for (size_t processor = 0; processor < CPU_SETSIZE && CPU_COUNT(&fewer) < 5; processor++) {
+        if (!CPU_ISSET(processor, &allowed))
+            continue;
+        CPU_SET(processor, &fewer);
+        assert_int_equal(sched_setaffinity(0, sizeof(fewer), &fewer), 0);
+        assert_int_equal(config_channels(&config), CPU_COUNT(&fewer) < 4 ? 1 : 4);
+    }
+    assert_int_equal(sched_setaffinity(0, sizeof(allowed), &allowed), 0);
+}
+
 #define TEST(function) cmocka_unit_test_setup_teardown(function, enter_folder, leave_folder)
 
 int main(void)
@@ -459,6 +479,7 @@ int main(void)
         TEST(drop_ins_apply_in_name_order),
         TEST(a_reload_holds_what_needs_a_restart),
         TEST(auto_channels_follow_the_addresses_and_listed_processors),
+        TEST(auto_channels_without_a_list_follow_the_allowed_processors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

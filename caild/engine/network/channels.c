@@ -87,6 +87,13 @@ static void on_return(void *object)
 
 void channel_return_chunk(struct chunk *chunk)
 {
+    const size_t stride = chunk->pipeline->channels.count;
+
+    chunk->exchange->engine->expects_chunks =
+        chunk_ranks_sleep(chunk) &&
+        (chunk->index + stride) *
+                call_chunk_bytes(&chunk->call, &chunk->pipeline->rank_map->layout) <
+            chunk->call.bytes;
     hand_over(chunk->exchange, chunk->pipeline->engine, &chunk->task, on_return, chunk);
 }
 

@@ -20,7 +20,7 @@ void node_init(struct node *node, const char *key_file)
     for_each_channel(channel, node) {
         engine_init(&channel->engine, NULL, wake_channel, node->channels);
         inbox_init(&channel->engine.inbox, wake_channel, channel);
-        channel->engine.spin_ns = draw(2) * 3 * world.jitter_ns;
+        channel->engine.spin_in_call_ns = channel->engine.spin_ns = draw(2) * 3 * world.jitter_ns;
         channel->due = world.now;
         events[channel - node->channels] = engine_network_events(&channel->engine);
     }
