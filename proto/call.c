@@ -94,10 +94,8 @@ size_t call_chunk_bytes(const struct call *call, const struct layout *layout)
 
     size_t share = blocks ? call->bytes * call_cell_blocks(call, layout)
                           : call->bytes / shares_in_chunk(layout, false);
-    /* A share of a single block crosses the network twice, so half as much is worth a chunk. */
-    size_t chunks = max_size(
-        min_size(share / (blocks ? SHARE_BYTES_MIN : SHARE_BYTES_MIN / 2), CHUNKS_IN_FLIGHT / 2),
-        min_size(share / (SHARE_BYTES_MAX / 2), CHUNKS_IN_FLIGHT));
+    size_t chunks = max_size(min_size(share / SHARE_BYTES_MIN, CHUNKS_IN_FLIGHT / 2),
+                             min_size(share / (SHARE_BYTES_MAX / 2), CHUNKS_IN_FLIGHT));
 
     chunks = max_size(chunks, chunks_to_cover(call->bytes, largest));
     if (chunks == 1)

@@ -18,7 +18,7 @@
 
 /* Covers this file, control_block.h, counters.h, progress.h and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (4 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (5 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
 #define FREE_LOG_ENTRIES 128
