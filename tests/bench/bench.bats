@@ -54,6 +54,13 @@ field() { jq -c "$1" <<<"$output"; }
     assert_counter .alltoall.paths.assisted_staged $((9 * 4 * 2))
 }
 
+@test "with one clock, calls are still offloaded and checked" {
+    start_daemon
+    run -0 mpi_run 2 cail-bench "${QUICK[@]}" --one-clock --max 32K --format json
+    assert_equal "$(field '.results[0] | [.offloaded, .cail_seconds > 0]')" '[true,true]'
+    assert_counter .allreduce.calls $((2 * 4))
+}
+
 @test "overlap uses non-blocking calls" {
     start_daemon
     run -0 mpi_run 2 cail-bench "${QUICK[@]}" --overlap --max 32K --format json
