@@ -142,8 +142,8 @@ struct cail_tuning {
 
 /* The sizes that are offloaded between nodes. */
 #define CAIL_NETWORK_DEFAULTS                                                                      \
-    .allreduce_network_min = 32768, .allreduce_network_max = UINT64_MAX,                           \
-    .alltoall_network_min = 0, .alltoall_network_max = 0, .bcast_network_min = UINT64_MAX,         \
+    .allreduce_network_min = 8192, .allreduce_network_max = UINT64_MAX, .alltoall_network_min = 0, \
+    .alltoall_network_max = 32768, .bcast_network_min = UINT64_MAX,                                \
     .bcast_network_max = UINT64_MAX
 
 #define CAIL_TUNING_DEFAULTS                                                                       \

@@ -64,6 +64,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
                                  { "recursive_multiplying", CAIL_RECURSIVE_MULTIPLYING },
                                  { "reduce_scatter_allgather", CAIL_REDUCE_SCATTER_ALLGATHER }),
         .choose_algorithm = choose_for_allreduce,
+        .network_without_small = { 32 * KIB, UINT64_MAX },
         .settings = {
             [SETTING_ALGORITHM] = { KEY(allreduce_algorithm), "CAIL_ALGO" },
             [SETTING_MIN] = { KEY(allreduce_min), "CAIL_MIN_MSG_SIZE" },
@@ -82,6 +83,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .choose_algorithm = choose_for_alltoall,
         /* Less than this is one native message each way, which nothing beats. */
         .two_ranks_min = 1024,
+        .network_without_small = { 0, 0 },
         .forcing_lifts_limits = true,
         .settings = {
             [SETTING_ALGORITHM] = { KEY(alltoall_algorithm), "CAIL_ALLTOALL_ALGO" },
@@ -100,6 +102,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .targets = ALL_BUT_ROOT,
         .algorithms = ALGORITHMS({ "binomial", CAIL_BINOMIAL }),
         .choose_algorithm = choose_for_bcast,
+        .network_without_small = { UINT64_MAX, UINT64_MAX },
         .settings = {
             [SETTING_MIN] = { KEY(bcast_min), "CAIL_BCAST_MIN" },
             [SETTING_NETWORK_MIN] = { KEY(bcast_network_min), "CAIL_BCAST_NETWORK_MIN" },

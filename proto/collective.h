@@ -42,6 +42,10 @@ struct setting {
     const char *variable; /* that overrides it for a job */
 };
 
+struct size_range {
+    uint64_t min, max;
+};
+
 struct collective {
     const char *name;
     enum parties sources, targets;
@@ -52,6 +56,8 @@ struct collective {
                                     const struct cail_tuning *tuning);
     uint64_t two_ranks_min;    /* in place of a lower SETTING_MIN, for a group of two */
     bool forcing_lifts_limits; /* with SETTING_ALGORITHM set, every call is offloaded */
+    /* In place of the default limits between nodes, for a group whose small calls would lose. */
+    struct size_range network_without_small;
     struct setting settings[SETTING_ROLES];
 };
 

@@ -12,10 +12,6 @@
 struct connection;
 struct operation;
 
-struct size_range {
-    uint64_t min, max;
-};
-
 /*
  * agreement.c makes the transitions, at the same call on all ranks:
  *

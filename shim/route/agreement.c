@@ -70,13 +70,27 @@ static void drop_group(struct comm *comm)
     comm->state = COMM_NATIVE;
 }
 
+/*
+ * A small call gains only if one message serves several ranks and no completion check follows.
+ * Limits that someone has set are obeyed regardless.
+ */
+static struct size_range network_range(const struct comm *comm, const struct collective *row)
+{
+    const struct cail_tuning *tuning = &comm->tuning;
+    const bool small_calls_gain = comm->defers && comm->size >= 2 * comm->nodes;
+
+    if (!small_calls_gain && setting_is_default(row, SETTING_NETWORK_MIN, tuning) &&
+        setting_is_default(row, SETTING_NETWORK_MAX, tuning))
+        return row->network_without_small;
+    return (struct size_range){ collective_setting(row, SETTING_NETWORK_MIN, tuning, 0),
+                                collective_setting(row, SETTING_NETWORK_MAX, tuning, UINT64_MAX) };
+}
+
 static struct size_range range_of(const struct comm *comm, const struct collective *row)
 {
     const struct cail_tuning *tuning = &comm->tuning;
     struct size_range local = { collective_setting(row, SETTING_MIN, tuning, 0), UINT64_MAX };
-    struct size_range network = { collective_setting(row, SETTING_NETWORK_MIN, tuning, 0),
-                                  collective_setting(row, SETTING_NETWORK_MAX, tuning,
-                                                     UINT64_MAX) };
+    struct size_range network = network_range(comm, row);
 
     if (collective_has_no_limits(row, tuning))
         return (struct size_range){ 0, UINT64_MAX };
@@ -128,11 +142,11 @@ static void take_settings(struct comm *comm, const struct ballot *ballot)
         drop_group(comm);
         comm->tuning = tuning;
     }
-    set_ranges(comm);
     comm->provisional = ballot->provisional;
     comm->report = ballot->report;
     comm->nonblocking = !ballot->no_nonblocking;
     comm->defers = can_defer(comm, ballot);
+    set_ranges(comm);
 }
 
 /* Of the native collective whose start gave @result: 0, -EINPROGRESS or -EIO. */

@@ -94,6 +94,15 @@ const char *setting_variable(size_t index)
     return variables[index].name;
 }
 
+bool setting_is_default(const struct collective *row, enum setting_role role,
+                        const struct cail_tuning *tuning)
+{
+    static const struct cail_tuning defaults = CAIL_TUNING_DEFAULTS;
+    uint64_t preset = collective_setting(row, role, &defaults, 0);
+
+    return collective_setting(row, role, tuning, 0) == (preset < UNLIMITED ? preset : UNLIMITED);
+}
+
 static uint64_t read_value(size_t index, uint64_t preset)
 {
     const struct variable *variable = &variables[index];

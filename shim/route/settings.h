@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "cail.h"
+#include "proto/collective.h"
 
 #define TUNING_FIELDS (offsetof(struct cail_tuning, reserved) / sizeof(uint64_t))
 
@@ -50,6 +51,10 @@ static inline uint64_t *setting_field(struct cail_tuning *tuning, size_t index)
 }
 
 const char *setting_variable(size_t index);
+
+/* @tuning is from settings_get(). */
+bool setting_is_default(const struct collective *row, enum setting_role role,
+                        const struct cail_tuning *tuning);
 
 /* Report a bad value of CAIL_DISABLE, for a job that holds no vote because of it. */
 void settings_check_disable(void);

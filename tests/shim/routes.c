@@ -123,6 +123,15 @@ static void three_alltoalls(void)
         checked_alltoall(MPI_COMM_WORLD, counts[i], 0);
 }
 
+/* For four ranks: of each pair, the second is just outside the default range across nodes. */
+static void at_the_network_limits(void)
+{
+    checked_allreduce(MPI_COMM_WORLD, 2048, 0);
+    checked_allreduce(MPI_COMM_WORLD, 2047, 1);
+    checked_alltoall(MPI_COMM_WORLD, 2048, 0);
+    checked_alltoall(MPI_COMM_WORLD, 2049, 0);
+}
+
 static void set_ring_after_init(void)
 {
     setenv("CAIL_ALGO", "ring", true);
@@ -168,6 +177,7 @@ const struct test_case route_cases[] = {
     { "one_rank", one_rank },
     { "three_allreduces", three_allreduces },
     { "three_alltoalls", three_alltoalls },
+    { "at_the_network_limits", at_the_network_limits },
     { "set_ring_after_init", set_ring_after_init },
     { "several_communicators", several_communicators },
     { 0 },

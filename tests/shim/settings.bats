@@ -45,6 +45,23 @@ load jobs
     assert_total .alltoall.calls 8
 }
 
+# small_calls_offloaded LAYOUT: how many allreduces and alltoalls of at_the_network_limits are
+small_calls_offloaded() {
+    local allreduces alltoalls
+    allreduces=$(total .allreduce.calls) alltoalls=$(total .alltoall.calls)
+    cluster_run 4 "$1" "$CASES" at_the_network_limits >/dev/null || return
+    echo $((($(total .allreduce.calls) - allreduces) / 4)) $((($(total .alltoall.calls) - alltoalls) / 4))
+}
+
+@test "across nodes small calls are offloaded by default only where they gain" {
+    start_cluster 4
+    assert_equal "$(small_calls_offloaded 0,0,1,1)" '1 1'
+    assert_equal "$(small_calls_offloaded 0,1,2,3)" '0 0'
+    assert_equal "$(CAIL_RECOVERY=check small_calls_offloaded 0,0,1,1)" '0 0'
+    assert_equal "$(CAIL_ALLREDUCE_NETWORK_MAX=1M CAIL_ALLTOALL_NETWORK_MAX=64K \
+        small_calls_offloaded 0,1,2,3)" '1 2'
+}
+
 # offloaded_across_nodes: how many of three_allreduces are
 offloaded_across_nodes() {
     local before
