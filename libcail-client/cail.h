@@ -207,6 +207,8 @@ void cail_count_bypass(struct cail_client *client, enum cail_collective collecti
 
 /* Whether @address is CUDA device or managed memory. Never loads or initialises CUDA. */
 bool cail_is_device_memory(const void *address);
+/* The same for two addresses, at little more than the cost of one. */
+bool cail_either_is_device_memory(const void *first, const void *second);
 
 /* memcpy() for any mix of host and CUDA memory, ordered after the default streams. -EIO. */
 int cail_copy(void *to, const void *from, size_t bytes);

@@ -3,11 +3,17 @@
 
 #include "libcail-client/failure.h"
 #include "libcail-client/memory/device.h"
+#include "libcail-client/memory/driver.h"
 #include "proto/reduce/reduce.h"
 
 bool cail_is_device_memory(const void *address)
 {
     return device_holds(address);
+}
+
+bool cail_either_is_device_memory(const void *first, const void *second)
+{
+    return driver_loaded() && (device_holds(first) || (second != first && device_holds(second)));
 }
 
 int cail_copy(void *to, const void *from, size_t bytes)

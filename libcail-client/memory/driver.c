@@ -21,7 +21,7 @@ enum presence {
 
 static _Atomic enum presence presence;
 static _Atomic unsigned long long loads_seen;
-static _Atomic uint64_t absent_at; /* the coarse_time() of the latest look in vain */
+static _Atomic uint64_t absent_at; /* the clock_coarse() of the latest look in vain */
 struct driver cuda_driver;
 
 /* nvidia-modprobe counts because CUDA runs it to load the kernel module late. */
@@ -95,14 +95,6 @@ static __attribute__((cold, noinline)) bool look_for_driver(unsigned long long l
     return loaded;
 }
 
-/* Advances every 1 to 10 ms, and is several times quicker to read than the loader's count. */
-static uint64_t coarse_time(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-}
-
 bool driver_loaded(void)
 {
     /* Acquire, with the store in look_for_driver(): who sees it loaded sees its functions. */
@@ -111,7 +103,7 @@ bool driver_loaded(void)
         return known == PRESENCE_LOADED;
 
     /* From loading the driver to its first allocation takes far longer than one step of this. */
-    uint64_t now = coarse_time();
+    uint64_t now = clock_coarse();
     if (now == absent_at)
         return false;
 

@@ -34,29 +34,38 @@ passes_through(enum cail_collective collective, const void *send, void *recv, MP
 
     uint64_t blocks = collective_has_blocks(&collectives[collective]) ? (uint64_t)comm->size : 1;
     if ((uint64_t)count * type->size * blocks >= comm->offloaded[collective].min ||
-        cail_is_device_memory(recv) || (send != MPI_IN_PLACE && cail_is_device_memory(send)))
+        cail_either_is_device_memory(recv, send == MPI_IN_PLACE ? recv : send))
         return false;
     connection_count_bypass(&comm->connection, collective, CAIL_BYPASS_TOO_SMALL);
     return true;
 }
 
-static struct buffer describe(const void *address, MPI_Count count, MPI_Datatype type)
+/* A buffer as the program gave it. */
+struct given {
+    const void *address;
+    MPI_Count count;
+    MPI_Datatype type;
+};
+
+static void describe(struct buffer *buffer, struct given given)
 {
-    return (struct buffer){ .address = (void *)address, .type = type, .count = count };
+    *buffer = (struct buffer){ .address = (void *)given.address,
+                               .type = given.type,
+                               .count = given.count };
 }
 
 /* Not an initialiser: clearing what route_inspect() sets would show in a small call's time. */
 __attribute__((always_inline)) static inline int run(enum cail_collective collective,
-                                                     native_form *issue, struct buffer send,
-                                                     struct buffer recv, MPI_Op op, int root,
+                                                     native_form *issue, struct given send,
+                                                     struct given recv, MPI_Op op, int root,
                                                      MPI_Comm handle, MPI_Request *ret_request)
 {
     struct mpi_call described, *call = &described;
 
     call->collective = collective;
     call->issue = issue;
-    call->send = send;
-    call->recv = recv;
+    describe(&call->send, send);
+    describe(&call->recv, recv);
     call->op = op;
     call->root = root;
     call->handle = handle;
@@ -91,8 +100,8 @@ int call_allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype t
     if (!ret_request && known && type_has(known, op_find(op)) &&
         passes_through(CAIL_ALLREDUCE, send, recv, count, known, handle))
         return PMPI_Allreduce(send, recv, (int)count, type, op, handle);
-    return run(CAIL_ALLREDUCE, issue_allreduce, describe(send, count, type),
-               describe(recv, count, type), op, 0, handle, ret_request);
+    return run(CAIL_ALLREDUCE, issue_allreduce, (struct given){ send, count, type },
+               (struct given){ recv, count, type }, op, 0, handle, ret_request);
 }
 
 static int issue_alltoall(const struct mpi_call *call, const void *send, void *recv,
@@ -112,8 +121,8 @@ int call_alltoall(const void *send, MPI_Count send_count, MPI_Datatype send_type
         passes_through(CAIL_ALLTOALL, send, recv, recv_count, known, handle))
         return PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
                              handle);
-    return run(CAIL_ALLTOALL, issue_alltoall, describe(send, send_count, send_type),
-               describe(recv, recv_count, recv_type), MPI_OP_NULL, 0, handle, ret_request);
+    return run(CAIL_ALLTOALL, issue_alltoall, (struct given){ send, send_count, send_type },
+               (struct given){ recv, recv_count, recv_type }, MPI_OP_NULL, 0, handle, ret_request);
 }
 
 static int issue_bcast(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
@@ -132,6 +141,6 @@ int call_bcast(void *buffer, MPI_Count count, MPI_Datatype type, int root, MPI_C
 
     if (!ret_request && known && passes_through(CAIL_BCAST, buffer, buffer, count, known, handle))
         return PMPI_Bcast(buffer, (int)count, type, root, handle);
-    return run(CAIL_BCAST, issue_bcast, describe(buffer, count, type),
-               describe(buffer, count, type), MPI_OP_NULL, root, handle, ret_request);
+    return run(CAIL_BCAST, issue_bcast, (struct given){ buffer, count, type },
+               (struct given){ buffer, count, type }, MPI_OP_NULL, root, handle, ret_request);
 }

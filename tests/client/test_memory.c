@@ -26,6 +26,7 @@ static void allocate(struct rank *rank)
     require_failure(cail_mem_alloc(HEAP_BYTES_MAX + 1, &untouched), -ENOMEM, "no room");
     require_equal(cail_mem_alloc(SIZE_MAX, &untouched), -ENOMEM);
     require(!untouched && !cail_is_device_memory(blocks[2]));
+    require(!cail_either_is_device_memory(blocks[2], &untouched));
     require_ok(cail_copy(&local, blocks[2], sizeof(local)));
     require_equal(local, 0x02020202);
 }

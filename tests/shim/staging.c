@@ -1,5 +1,5 @@
 /*
- * The shim's staging of device buffers, without a GPU. This program defines the two functions of
+ * The shim's staging of device buffers, without a GPU. This program defines the functions of
  * cail.h through which the shim sees CUDA, over an address range that faults when it is touched.
  */
 #include <stdlib.h>
@@ -19,6 +19,11 @@ static char *device, contents[DEVICE_BYTES];
 bool cail_is_device_memory(const void *address)
 {
     return (uintptr_t)address - (uintptr_t)device < DEVICE_BYTES;
+}
+
+bool cail_either_is_device_memory(const void *first, const void *second)
+{
+    return cail_is_device_memory(first) || cail_is_device_memory(second);
 }
 
 static void *reach(const void *address)
