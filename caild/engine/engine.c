@@ -115,8 +115,11 @@ static bool run_channel(struct engine *engine)
          exchange = next) {
         next = TAILQ_NEXT(exchange, busy_link);
         moved |= exchange_advance(exchange);
-        engine->ranks_sleep |= exchange->chunk_count > 0 && chunk_ranks_sleep(exchange->chunks[0]);
     }
+    /* Only now: an exchange that has closed is the first engine's to free. */
+    const struct exchange *busy;
+    TAILQ_FOREACH(busy, &engine->busy_exchanges, busy_link)
+        engine->ranks_sleep |= busy->chunk_count > 0 && chunk_ranks_sleep(busy->chunks[0]);
     return moved;
 }
 
