@@ -356,12 +356,14 @@ struct comm *agreement_adopt(MPI_Comm handle)
     return comm;
 }
 
-/* A program may load NCCL or make a window at any time, and all ranks must stop deferring at once.
+/*
+ * A program may load NCCL or make a window at any time, and all ranks must stop deferring at once.
+ * A call that stays native must not count: on some ranks it takes a shortcut past this.
  */
-static bool should_ask_about_waits(struct comm *comm)
+static bool should_ask_about_waits(struct comm *comm, const struct mpi_call *call)
 {
     if (!comm->defers || !comm->group || comm->nodes == 1 ||
-        comm->tuning.recovery != CAIL_RECOVERY_AUTO)
+        comm->tuning.recovery != CAIL_RECOVERY_AUTO || !agreement_covers(comm, call))
         return false;
     unsigned calls = ++comm->deferring_calls;
     return calls % ASK_EVERY_CALLS == 0 || (calls >= ASK_FIRST_CALL && (calls & (calls - 1)) == 0);
@@ -377,7 +379,7 @@ void agreement_review(struct comm *comm, const struct mpi_call *call)
 
     bool lacking = comm->missed || (!comm->group && agreement_covers(comm, call));
     if (comm->state != COMM_NEW && !comm->provisional && !(lacking && comm->countdown == 0) &&
-        !should_ask_about_waits(comm))
+        !should_ask_about_waits(comm, call))
         return;
 
     if (comm->group)

@@ -132,6 +132,22 @@ static void at_the_network_limits(void)
     checked_alltoall(MPI_COMM_WORLD, 2049, 0);
 }
 
+/* Only rank 0 has no request pending in its small calls, and so can take the shortcut. */
+static void small_calls_beside_a_request(void)
+{
+    static int in[16384], out[16384];
+
+    for (int round = 0; round < 70; round++) {
+        MPI_Request request;
+        MPI_Iallreduce(in, out, (int)COUNT_OF(in), MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+        if (rank == 0)
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        checked_allreduce(MPI_COMM_WORLD, 1, round);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        checked_allreduce(MPI_COMM_WORLD, 8192, round);
+    }
+}
+
 static void set_ring_after_init(void)
 {
     setenv("CAIL_ALGO", "ring", true);
@@ -178,6 +194,7 @@ const struct test_case route_cases[] = {
     { "three_allreduces", three_allreduces },
     { "three_alltoalls", three_alltoalls },
     { "at_the_network_limits", at_the_network_limits },
+    { "small_calls_beside_a_request", small_calls_beside_a_request },
     { "set_ring_after_init", set_ring_after_init },
     { "several_communicators", several_communicators },
     { 0 },

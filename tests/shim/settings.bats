@@ -62,6 +62,13 @@ small_calls_offloaded() {
         small_calls_offloaded 0,1,2,3)" '1 2'
 }
 
+@test "ranks stay in step if only some take the shortcut for small calls" {
+    start_cluster 2
+    cluster_run 2 block "$CASES" small_calls_beside_a_request
+    assert_total .allreduce.calls $((2 * 2 * 70))
+    assert_total .allreduce.native.too_small $((2 * 70))
+}
+
 # offloaded_across_nodes: how many of three_allreduces are
 offloaded_across_nodes() {
     local before
