@@ -135,9 +135,10 @@ struct cail_tuning {
     uint64_t bcast_network_max;
     uint64_t allreduce_network_min; /* in place of allreduce_min, for groups that span nodes */
     uint64_t allreduce_network_max;
-    uint64_t recovery; /* enum cail_recovery */
+    uint64_t recovery;   /* enum cail_recovery */
+    uint64_t set_limits; /* bit i: field i is a limit between nodes that someone has set */
 
-    uint64_t reserved[3]; /* zero */
+    uint64_t reserved[2]; /* zero */
 };
 
 /* The sizes that are offloaded between nodes. */

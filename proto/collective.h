@@ -56,7 +56,8 @@ struct collective {
                                     const struct cail_tuning *tuning);
     uint64_t two_ranks_min;    /* in place of a lower SETTING_MIN, for a group of two */
     bool forcing_lifts_limits; /* with SETTING_ALGORITHM set, every call is offloaded */
-    /* In place of the default limits between nodes, for a group whose small calls would lose. */
+    /* In place of limits between nodes that nobody has set, for a group whose small calls would
+     * lose. */
     struct size_range network_without_small;
     struct setting settings[SETTING_ROLES];
 };
@@ -118,6 +119,13 @@ static inline uint64_t collective_setting(const struct collective *row, enum set
 {
     const struct setting *setting = &row->settings[role];
     return setting->key ? *(const uint64_t *)((const char *)tuning + setting->offset) : otherwise;
+}
+
+/* Its bit in the tuning's set_limits; 0 unless @role is a limit between nodes. */
+static inline uint64_t setting_limit_bit(const struct collective *row, enum setting_role role)
+{
+    bool is_limit = role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX;
+    return (uint64_t)is_limit << row->settings[role].offset / sizeof(uint64_t);
 }
 
 static inline bool collective_has_no_limits(const struct collective *row,

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "caild/config/options.h"
+#include "proto/collective.h"
 #include "proto/spelling.h"
 
 #define FILE_BYTES_MAX (1 << 20)
@@ -21,7 +22,6 @@ struct loader {
     struct config config;
     FILE *problems; /* or NULL */
     bool failed;
-    bool has_allreduce_network_min;
 
     char path[PATH_BYTES];
     unsigned line;       /* 0 for the file as a whole */
@@ -107,8 +107,8 @@ static void set_option(struct loader *loader, const char *key, const char *value
         complain(loader, "%s = %s: the closing quote is missing", option->key, value);
     else if (option_parse(option, text, &loader->config, &err) < 0)
         complain(loader, "%s = \"%s\": %s", option->key, text, err.text);
-    else if (option->offset == offsetof(struct config, tuning.allreduce_network_min))
-        loader->has_allreduce_network_min = true;
+    else
+        loader->config.tuning.set_limits |= option->limit_bit;
 }
 
 static int on_entry(void *loader, const char *section, const char *key, const char *value)
@@ -222,12 +222,14 @@ static void load_drop_ins(struct loader *loader, const char *path)
 /* In 0.1.0 allreduce_min was the only minimum, and a site may have raised it for its network. */
 static void extend_allreduce_min(struct config *config)
 {
+    const uint64_t bit = setting_limit_bit(&collectives[CAIL_ALLREDUCE], SETTING_NETWORK_MIN);
     struct cail_tuning *tuning = &config->tuning;
 
-    if (config->allreduce_min_spans_nodes &&
-        tuning->allreduce_min > config_defaults.tuning.allreduce_min &&
-        tuning->allreduce_min > tuning->allreduce_network_min)
+    if (config->allreduce_min_spans_nodes && !(tuning->set_limits & bit) &&
+        tuning->allreduce_min > config_defaults.tuning.allreduce_min) {
         tuning->allreduce_network_min = tuning->allreduce_min;
+        tuning->set_limits |= bit;
+    }
 }
 
 static struct loader load(const char *path, FILE *problems)
@@ -238,8 +240,7 @@ static struct loader load(const char *path, FILE *problems)
     if (path || access(file, F_OK) == 0 || errno != ENOENT)
         load_file(&loader, file);
     load_drop_ins(&loader, file);
-    if (!loader.has_allreduce_network_min)
-        extend_allreduce_min(&loader.config);
+    extend_allreduce_min(&loader.config);
     return loader;
 }
 

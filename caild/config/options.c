@@ -139,6 +139,7 @@ const struct option_spec *config_options(void)
                     .offset = offsetof(struct config, tuning) + row->settings[role].offset,
                     .type = setting_type(row, role),
                     .is_algorithm = role == SETTING_ALGORITHM,
+                    .limit_bit = setting_limit_bit(row, role),
                 };
     return all;
 }

@@ -15,7 +15,8 @@ struct option_spec {
     /* An option that has this is no value, but char[CONFIG_TEXT_MAX]. */
     int (*check_text)(const char *text, struct error *err);
     bool is_algorithm;
-    bool may_be_auto; /* a number, or CONFIG_AUTO */
+    uint64_t limit_bit; /* see setting_limit_bit() */
+    bool may_be_auto;   /* a number, or CONFIG_AUTO */
 };
 
 /* By section; ends with a NULL key. The first call must not race with another. */

@@ -42,6 +42,7 @@ static void fill_ballot(struct agreement *agreement)
     settings_get(&agreement->reachability.site, &settings);
     int64_t mistake = settings_find_mistake();
     *ballot = (struct ballot){
+        .set_limits = comm->rank == 0 ? (int64_t)settings.tuning.set_limits : 0,
         .negated_interval = -next_interval(comm),
         .without_daemon = agreement->connection ? 0 : comm->size - comm->rank,
         .mistake = mistake ? mistake << 32 | (comm->size - comm->rank) : 0,
@@ -74,23 +75,25 @@ static void drop_group(struct comm *comm)
  * A small call gains only if one message serves several ranks and no completion check follows.
  * Limits that someone has set are obeyed regardless.
  */
-static struct size_range network_range(const struct comm *comm, const struct collective *row)
+static uint64_t network_limit(const struct comm *comm, const struct collective *row,
+                              enum setting_role role, uint64_t without_small)
 {
-    const struct cail_tuning *tuning = &comm->tuning;
-    const bool small_calls_gain = comm->defers && comm->size >= 2 * comm->nodes;
+    const bool small_calls_gain =
+        comm->defers && comm->private_comm != MPI_COMM_NULL && comm->size >= 2 * comm->nodes;
 
-    if (!small_calls_gain && setting_is_default(row, SETTING_NETWORK_MIN, tuning) &&
-        setting_is_default(row, SETTING_NETWORK_MAX, tuning))
-        return row->network_without_small;
-    return (struct size_range){ collective_setting(row, SETTING_NETWORK_MIN, tuning, 0),
-                                collective_setting(row, SETTING_NETWORK_MAX, tuning, UINT64_MAX) };
+    return small_calls_gain || (comm->tuning.set_limits & setting_limit_bit(row, role))
+               ? collective_setting(row, role, &comm->tuning, 0)
+               : without_small;
 }
 
 static struct size_range range_of(const struct comm *comm, const struct collective *row)
 {
     const struct cail_tuning *tuning = &comm->tuning;
     struct size_range local = { collective_setting(row, SETTING_MIN, tuning, 0), UINT64_MAX };
-    struct size_range network = network_range(comm, row);
+    struct size_range network = {
+        network_limit(comm, row, SETTING_NETWORK_MIN, row->network_without_small.min),
+        network_limit(comm, row, SETTING_NETWORK_MAX, row->network_without_small.max),
+    };
 
     if (collective_has_no_limits(row, tuning))
         return (struct size_range){ 0, UINT64_MAX };
@@ -127,7 +130,7 @@ static bool can_defer(const struct comm *comm, const struct ballot *ballot)
 
 static void take_settings(struct comm *comm, const struct ballot *ballot)
 {
-    struct cail_tuning tuning = { 0 };
+    struct cail_tuning tuning = { .set_limits = (uint64_t)ballot->set_limits };
 
     for (size_t i = 0; i < TUNING_FIELDS; i++) {
         *setting_field(&tuning, i) = (uint64_t)ballot->of_first_rank[i];
@@ -323,8 +326,10 @@ static void equip(struct agreement *agreement, bool for_blocking, bool for_nonbl
     set_ranges(comm);
     bool for_deferring = comm->defers && comm->nodes > 1 && !ballot->privates_unused;
     if (((for_nonblocking && can_queue(comm)) || for_deferring) && !has_private &&
-        !ballot->no_private_comm && offloads_any_size(comm))
+        !ballot->no_private_comm && offloads_any_size(comm)) {
         comm_open_private(comm);
+        set_ranges(comm);
+    }
 }
 
 /* Without a @call, the communicator is new. */

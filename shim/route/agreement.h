@@ -18,6 +18,7 @@ struct ballot {
     int64_t of_first_rank[TUNING_FIELDS];
     int64_t highest[TUNING_FIELDS];
     int64_t negated_lowest[TUNING_FIELDS];
+    int64_t set_limits; /* of the first rank */
     int64_t negated_interval;
     int64_t without_daemon; /* size - rank, which finds the lowest such rank */
     int64_t mistake;        /* in the variables: its id, and below that size - rank */

@@ -45,6 +45,7 @@ static struct variable {
     bool is_text;
     bool lifted; /* CAIL_MIN_MSG_SIZE=0 makes @lifted_to its default */
     uint64_t lifted_to;
+    uint64_t limit_bit; /* see setting_limit_bit() */
 } variables[VARIABLE_COUNT] = {
     [FIELD(nprocs_threshold)] = { "CAIL_NPROCS_THRESHOLD", "nprocs_threshold", NUMBER(COUNT) },
     [FIELD(device_copy_max)] = { "CAIL_DEVICE_COPY_MAX", "device_copy_max", NUMBER(BYTES),
@@ -81,10 +82,13 @@ __attribute__((constructor)) static void list_variables(void)
             bool is_min = role == SETTING_MIN || role == SETTING_NETWORK_MIN;
             if (setting->key)
                 variables[setting->offset / sizeof(uint64_t)] =
-                    (struct variable){ setting->variable, setting->key, setting_type(row, role),
+                    (struct variable){ setting->variable,
+                                       setting->key,
+                                       setting_type(row, role),
                                        .lifted =
                                            role != SETTING_ALGORITHM && role != SETTING_CROSSOVER,
-                                       .lifted_to = is_min ? 0 : UNLIMITED };
+                                       .lifted_to = is_min ? 0 : UNLIMITED,
+                                       .limit_bit = setting_limit_bit(row, role) };
         }
     }
 }
@@ -92,15 +96,6 @@ __attribute__((constructor)) static void list_variables(void)
 const char *setting_variable(size_t index)
 {
     return variables[index].name;
-}
-
-bool setting_is_default(const struct collective *row, enum setting_role role,
-                        const struct cail_tuning *tuning)
-{
-    static const struct cail_tuning defaults = CAIL_TUNING_DEFAULTS;
-    uint64_t preset = collective_setting(row, role, &defaults, 0);
-
-    return collective_setting(row, role, tuning, 0) == (preset < UNLIMITED ? preset : UNLIMITED);
 }
 
 static uint64_t read_value(size_t index, uint64_t preset)
@@ -164,11 +159,14 @@ void settings_get(const struct cail_tuning *site, struct settings *ret_settings)
     struct cail_tuning beneath = *site;
 
     *ret_settings = job_settings();
+    ret_settings->tuning.set_limits = site->set_limits;
     for (size_t i = 0; i < TUNING_FIELDS; i++) {
         uint64_t *field = setting_field(&ret_settings->tuning, i);
         uint64_t preset = *setting_field(&beneath, i);
         if (*field == UNSET)
             *field = preset < UNLIMITED ? preset : UNLIMITED;
+        else
+            ret_settings->tuning.set_limits |= variables[i].limit_bit;
     }
 }
 

@@ -101,7 +101,9 @@ static void assert_same_settings(const struct config *a, const struct config *b)
     assert_int_equal(a->spin_us, b->spin_us);
     assert_int_equal(a->log_level, b->log_level);
     assert_int_equal(a->transport, b->transport);
-    assert_memory_equal(&a->tuning, &b->tuning, sizeof(a->tuning));
+    struct cail_tuning tuning = a->tuning;
+    tuning.set_limits = b->tuning.set_limits; /* a printed configuration sets them all */
+    assert_memory_equal(&tuning, &b->tuning, sizeof(tuning));
     assert_int_equal(a->max_connections, b->max_connections);
     assert_int_equal(a->channels, b->channels);
     assert_int_equal(a->traffic_class, b->traffic_class);
@@ -207,6 +209,8 @@ static void every_setting_of_a_collective_is_a_key(void **state)
             snprintf(text, sizeof(text), "[tuning]\n%s = %s\n", key, value.name);
             struct config config = accepted(text);
             assert_int_equal(collective_setting(row, role, &config.tuning, 0), value.value);
+            assert_int_equal(config.tuning.set_limits != 0,
+                             role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX);
         }
     }
 }

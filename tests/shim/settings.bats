@@ -58,8 +58,13 @@ small_calls_offloaded() {
     assert_equal "$(small_calls_offloaded 0,0,1,1)" '1 1'
     assert_equal "$(small_calls_offloaded 0,1,2,3)" '0 0'
     assert_equal "$(CAIL_RECOVERY=check small_calls_offloaded 0,0,1,1)" '0 0'
-    assert_equal "$(CAIL_ALLREDUCE_NETWORK_MAX=1M CAIL_ALLTOALL_NETWORK_MAX=64K \
-        small_calls_offloaded 0,1,2,3)" '1 2'
+    assert_equal "$(CAIL_NONBLOCKING=0 CAIL_RECOVERY=abort small_calls_offloaded 0,0,1,1)" '0 0'
+}
+
+@test "a limit across nodes that is set holds for every job, even at its default value" {
+    start_cluster 4 --set tuning.alltoall_network_max=32K
+    assert_equal "$(CAIL_ALLREDUCE_NETWORK_MAX=1M small_calls_offloaded 0,1,2,3)" '0 1'
+    assert_equal "$(CAIL_MIN_MSG_SIZE=8K small_calls_offloaded 0,1,2,3)" '1 1'
 }
 
 @test "ranks stay in step if only some take the shortcut for small calls" {
