@@ -55,8 +55,17 @@ void cail_disconnect(struct cail_client *client);
 /* False once the daemon has died or frozen. That is final: connect again. */
 bool cail_connected(struct cail_client *client);
 
+/* Like cail_site_tuning(), for a struct of @size bytes: it grows between releases. */
+void cail_site_tuning_sized(const struct cail_client *client, struct cail_tuning *ret_tuning,
+                            size_t size);
+
 /* The site's thresholds and algorithms, from the daemon's configuration. */
-void cail_site_tuning(const struct cail_client *client, struct cail_tuning *ret_tuning);
+#define cail_site_tuning cail_site_tuning_as_compiled
+static inline void cail_site_tuning(const struct cail_client *client,
+                                    struct cail_tuning *ret_tuning)
+{
+    cail_site_tuning_sized(client, ret_tuning, sizeof(*ret_tuning));
+}
 
 /*
  * Page-aligned host memory that collectives use in place. Needs no connection, outlives any,
@@ -114,7 +123,9 @@ struct cail_call {
 /*
  * Collectives. All ranks make the same calls in the same order; a blocking call does not match
  * a non-blocking one. Buffers may be any host or CUDA memory, and differ in kind between ranks.
- * @send may equal @recv; they may not otherwise overlap.
+ * @send may equal @recv. Where one has a block for each rank and the other does not, the other may
+ * instead be this rank's block of it; but in a reduce-scatter, the first block. They may not
+ * otherwise overlap.
  *
  *   -EINVAL      @op is not defined for @type, or @root is no rank. Nothing happened.
  *   -EOPNOTSUPP  declined on all ranks; nothing happened and the group stays usable. See
@@ -137,6 +148,17 @@ int cail_alltoall(struct cail_group *group, const void *send, void *recv, size_t
 
 /* Copy @bytes at @buffer from @root to the other ranks. The root's buffer is only read. */
 int cail_bcast(struct cail_group *group, void *buffer, size_t bytes, int root);
+
+/* As in MPI. Only the root uses @recv of a reduce or gather, and @send of a scatter. */
+int cail_reduce(struct cail_group *group, const void *send, void *recv, size_t count,
+                enum cail_type type, enum cail_op op, int root);
+int cail_reduce_scatter(struct cail_group *group, const void *send, void *recv, size_t block_count,
+                        enum cail_type type, enum cail_op op);
+int cail_allgather(struct cail_group *group, const void *send, void *recv, size_t block_bytes);
+int cail_gather(struct cail_group *group, const void *send, void *recv, size_t block_bytes,
+                int root);
+int cail_scatter(struct cail_group *group, const void *send, void *recv, size_t block_bytes,
+                 int root);
 
 /*
  * Start a collective without waiting for any other rank. The buffers must be left alone until

@@ -275,7 +275,17 @@ void client_ring_doorbell(const struct cail_client *client)
     eventfd_write(client->doorbell, 1);
 }
 
+void cail_site_tuning_sized(const struct cail_client *client, struct cail_tuning *ret_tuning,
+                            size_t size)
+{
+    memset(ret_tuning, 0, size);
+    memcpy(ret_tuning, &client->site_tuning, min_size(size, sizeof(client->site_tuning)));
+}
+
+/* For programs that were compiled before it was inline. */
+#undef cail_site_tuning
+void cail_site_tuning(const struct cail_client *client, struct cail_tuning *ret_tuning);
 void cail_site_tuning(const struct cail_client *client, struct cail_tuning *ret_tuning)
 {
-    *ret_tuning = client->site_tuning;
+    cail_site_tuning_sized(client, ret_tuning, TUNING_BYTES_MIN);
 }

@@ -14,6 +14,9 @@
 /* Control blocks are mapped this many at a time. */
 #define CONTROL_BLOCKS_IN_PIN 8
 
+/* What every release's struct cail_tuning has. */
+#define TUNING_BYTES_MIN offsetof(struct cail_tuning, reduce)
+
 struct cail_client {
     LIST_ENTRY(cail_client) link;
     /* The caller's and one for each group. The socket stays open until the last has gone, even

@@ -171,7 +171,7 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
     /* On one node, results are written in no order once all offers are in. */
     failure.input_lost = group->layout.nodes == 1 &&
                          (int32_t)(group->sequence - offer_sequence) > 0 &&
-                         operation->send.address == operation->recv.address;
+                         operation_overwrites_input(operation);
     return fail_as(r, &failure);
 }
 
@@ -262,6 +262,38 @@ int cail_alltoall(struct cail_group *group, const void *send, void *recv, size_t
 int cail_bcast(struct cail_group *group, void *buffer, size_t bytes, int root)
 {
     return cail_run(group, &(struct cail_call){ CAIL_BCAST, buffer, buffer, bytes, .root = root });
+}
+
+int cail_reduce(struct cail_group *group, const void *send, void *recv, size_t count,
+                enum cail_type type, enum cail_op op, int root)
+{
+    return cail_run(group, &(struct cail_call){ CAIL_REDUCE, send, recv, count, type, op, root });
+}
+
+int cail_reduce_scatter(struct cail_group *group, const void *send, void *recv, size_t block_count,
+                        enum cail_type type, enum cail_op op)
+{
+    return cail_run(
+        group, &(struct cail_call){ CAIL_REDUCE_SCATTER, send, recv, block_count, type, op, 0 });
+}
+
+int cail_allgather(struct cail_group *group, const void *send, void *recv, size_t block_bytes)
+{
+    return cail_run(group, &(struct cail_call){ CAIL_ALLGATHER, send, recv, .count = block_bytes });
+}
+
+int cail_gather(struct cail_group *group, const void *send, void *recv, size_t block_bytes,
+                int root)
+{
+    return cail_run(group,
+                    &(struct cail_call){ CAIL_GATHER, send, recv, block_bytes, .root = root });
+}
+
+int cail_scatter(struct cail_group *group, const void *send, void *recv, size_t block_bytes,
+                 int root)
+{
+    return cail_run(group,
+                    &(struct cail_call){ CAIL_SCATTER, send, recv, block_bytes, .root = root });
 }
 
 int cail_iallreduce(struct cail_group *group, const void *send, void *recv, size_t count,

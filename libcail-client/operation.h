@@ -34,6 +34,12 @@ static inline bool operation_on_host(const struct operation *operation)
     return buffer_on_host(&operation->send) && buffer_on_host(&operation->recv);
 }
 
+static inline bool operation_overwrites_input(const struct operation *operation)
+{
+    return call_row(&operation->call)->in_place &&
+           operation->send.address == operation->recv.address;
+}
+
 static inline void operation_fail(struct cail_group *group, struct operation *operation,
                                   enum cail_cause cause, const char *reason)
 {

@@ -8,6 +8,11 @@ enum cail_collective {
     CAIL_ALLREDUCE,
     CAIL_ALLTOALL,
     CAIL_BCAST,
+    CAIL_REDUCE,
+    CAIL_ALLGATHER,
+    CAIL_REDUCE_SCATTER, /* into equal blocks */
+    CAIL_GATHER,
+    CAIL_SCATTER,
     CAIL_COLLECTIVE_COUNT
 };
 
@@ -97,6 +102,7 @@ enum cail_bypass {
     CAIL_BYPASS_NOT_BUILT,      /* the algorithm was disabled at compile time */
     CAIL_BYPASS_RESCUED,        /* offloaded, failed, and finished natively */
     CAIL_BYPASS_TOO_MANY_RANKS, /* for a non-blocking call: see struct cail_tuning */
+    CAIL_BYPASS_NOT_LISTED,     /* in the tuning's collectives */
     CAIL_BYPASS_COUNT
 };
 
@@ -107,8 +113,15 @@ enum cail_recovery {
     CAIL_RECOVERY_ABORT
 };
 
+/* The calls of one collective that are worth offloading. */
+struct cail_limits {
+    uint64_t min;                      /* on one node */
+    uint64_t network_min, network_max; /* for groups that span nodes */
+    uint64_t ranks_max;                /* on a node, for a non-blocking call */
+};
+
 /*
- * Thresholds and algorithms. An alltoall's size is what one rank sends to all ranks together.
+ * Thresholds and algorithms. A call's size is that of the largest buffer of any rank.
  * The library acts on the first group; the second is for callers that have another way to run
  * a call.
  */
@@ -135,10 +148,14 @@ struct cail_tuning {
     uint64_t bcast_network_max;
     uint64_t allreduce_network_min; /* in place of allreduce_min, for groups that span nodes */
     uint64_t allreduce_network_max;
-    uint64_t recovery;   /* enum cail_recovery */
-    uint64_t set_limits; /* bit i: field i is a limit between nodes that someone has set */
+    uint64_t recovery;    /* enum cail_recovery */
+    uint64_t set_limits;  /* bit i: field i is a limit between nodes that someone has set */
+    uint64_t collectives; /* to offload: bit i for enum cail_collective i */
 
-    uint64_t reserved[2]; /* zero */
+    uint64_t reserved[1]; /* zero */
+
+    /* Releases append here. The library reads none of these from a group's spec. */
+    struct cail_limits reduce, allgather, reduce_scatter, gather, scatter;
 };
 
 /* The sizes that are offloaded between nodes. */
@@ -147,11 +164,19 @@ struct cail_tuning {
     .alltoall_network_max = 32768, .bcast_network_min = UINT64_MAX,                                \
     .bcast_network_max = UINT64_MAX
 
+#define CAIL_ON_ONE_NODE_FROM(bytes)                                                               \
+    {                                                                                              \
+        bytes, UINT64_MAX, UINT64_MAX, 0                                                           \
+    }
+
 #define CAIL_TUNING_DEFAULTS                                                                       \
     {                                                                                              \
         .small_threshold = 262144, .bruck_max = 2048, .alltoall_private_max = UINT64_MAX,          \
         .alltoall_block_max = 262144, .allreduce_min = 32768, .nprocs_threshold = 4,               \
         .iallreduce_ranks_max = 4, .device_copy_max = 131072, .bcast_min = 32768,                  \
+        .collectives = UINT64_MAX, .reduce = CAIL_ON_ONE_NODE_FROM(32768),                         \
+        .allgather = CAIL_ON_ONE_NODE_FROM(32768), .reduce_scatter = CAIL_ON_ONE_NODE_FROM(32768), \
+        .gather = CAIL_ON_ONE_NODE_FROM(UINT64_MAX), .scatter = CAIL_ON_ONE_NODE_FROM(UINT64_MAX), \
         CAIL_NETWORK_DEFAULTS                                                                      \
     }
 

@@ -27,6 +27,17 @@ bool placement_sort(const struct placement *placement, struct layout *layout,
     return true;
 }
 
+static uint32_t node_of(const struct placement *placement, uint32_t rank)
+{
+    uint32_t index = 0, node = 0;
+
+    while (placement->ranks[index] != rank)
+        index++;
+    while (placement->first[node + 1] <= index)
+        node++;
+    return node;
+}
+
 struct cells cells_plan(const struct call *call, const struct layout *layout,
                         struct placement placement, size_t length)
 {
@@ -36,13 +47,32 @@ struct cells cells_plan(const struct call *call, const struct layout *layout,
     uint32_t count = blocks ? layout->nodes : 1;
     size_t output = blocks ? count * cell_bytes : 0;
 
-    return (struct cells){ call_row(call),
-                           placement,
-                           length,
-                           cell_bytes,
-                           count,
-                           output,
-                           .bytes = output + count * cell_bytes };
+    return (struct cells){ call_row(call), placement,
+                           call->root,     length,
+                           cell_bytes,     count,
+                           output,         .bytes = output + count * cell_bytes };
+}
+
+static struct cell_range cells_of(const struct cells *cells, enum parties parties)
+{
+    if (parties != THE_ROOT || cells->count == 1)
+        return (struct cell_range){ 0, cells->count };
+
+    uint32_t node = node_of(&cells->placement, cells->root);
+    return (struct cell_range){ node, node + 1 };
+}
+
+struct cell_range cells_inputs(const struct cells *cells)
+{
+    return cells_of(cells, cells->row->targets);
+}
+
+struct cell_range cells_outputs(const struct cells *cells)
+{
+    const uint32_t own = cells->count > 1 ? cells->placement.own_node : 0;
+
+    return collective_reduces(cells->row) ? (struct cell_range){ own, own + 1 }
+                                          : cells_of(cells, cells->row->sources);
 }
 
 /* How many of the @parties on @node a cell tells apart. */

@@ -29,6 +29,7 @@ bool placement_sort(const struct placement *placement, struct layout *layout,
 struct cells {
     const struct collective *row;
     struct placement placement;
+    uint32_t root;
     size_t length;       /* of each block */
     size_t cell_bytes;   /* with its padding */
     uint32_t count;      /* of the input, and of the output: one, or one for each node */
@@ -40,6 +41,15 @@ struct cells {
 
 struct cells cells_plan(const struct call *call, const struct layout *layout,
                         struct placement placement, size_t length);
+
+/* The indices from @first to @end - 1. */
+struct cell_range {
+    uint32_t first, end;
+};
+
+/* The input cells that the schedule sends, and the output cells that it fills. */
+struct cell_range cells_inputs(const struct cells *cells);
+struct cell_range cells_outputs(const struct cells *cells);
 
 /*
  * The targets of the moves from local ranks into input cell @index, and the sources of the moves

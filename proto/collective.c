@@ -9,6 +9,19 @@
 #define RING_CHUNKS_MIN ((size_t)2 * CHUNKS_IN_FLIGHT)
 
 #define KEY(field) .key = #field, .offset = offsetof(struct cail_tuning, field)
+/* The settings of a struct cail_limits, and their variables. */
+#define LIMITS(field, min_variable, network_min_variable, network_max_variable, ranks_variable)    \
+    {                                                                                              \
+        [SETTING_MIN] = { #field "_min", LIMIT(field, min), min_variable },                        \
+        [SETTING_NETWORK_MIN] = { #field "_network_min", LIMIT(field, network_min),                \
+                                  network_min_variable },                                          \
+        [SETTING_NETWORK_MAX] = { #field "_network_max", LIMIT(field, network_max),                \
+                                  network_max_variable },                                          \
+        [SETTING_RANKS_MAX] = { "i" #field "_ranks_max", LIMIT(field, ranks_max),                  \
+                                ranks_variable },                                                  \
+    }
+#define LIMIT(field, limit)                                                                        \
+    (offsetof(struct cail_tuning, field) + offsetof(struct cail_limits, limit))
 #define ALGORITHMS(...) ((const struct named_value[]){ { "auto", CAIL_AUTO }, __VA_ARGS__, { 0 } })
 
 static const char *choose_for_allreduce(struct call *call, const struct layout *layout,
@@ -45,11 +58,11 @@ static const char *choose_for_alltoall(struct call *call, const struct layout *l
     return "cell_size <= bruck_max";
 }
 
-static const char *choose_for_bcast(struct call *call, const struct layout *layout,
-                                    const struct cail_tuning *tuning)
+static const char *choose_the_only(struct call *call, const struct layout *layout,
+                                   const struct cail_tuning *tuning)
 {
     (void)layout, (void)tuning;
-    call->algorithm = CAIL_BINOMIAL;
+    call->algorithm = (uint8_t)call_row(call)->algorithms[1].value;
     return "several nodes";
 }
 
@@ -59,12 +72,13 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .sources = ALL_RANKS,
         .targets = ALL_RANKS,
         .in_place = true,
+        .always_agrees = true,
         .algorithms = ALGORITHMS({ "recursive_doubling", CAIL_RECURSIVE_DOUBLING },
                                  { "ring", CAIL_RING }, { "rabenseifner", CAIL_RABENSEIFNER },
                                  { "recursive_multiplying", CAIL_RECURSIVE_MULTIPLYING },
                                  { "reduce_scatter_allgather", CAIL_REDUCE_SCATTER_ALLGATHER }),
         .choose_algorithm = choose_for_allreduce,
-        .network_without_small = { 32 * KIB, UINT64_MAX },
+        .network_without_small = &(const struct size_range){ 32 * KIB, UINT64_MAX },
         .settings = {
             [SETTING_ALGORITHM] = { KEY(allreduce_algorithm), "CAIL_ALGO" },
             [SETTING_MIN] = { KEY(allreduce_min), "CAIL_MIN_MSG_SIZE" },
@@ -79,11 +93,12 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .sources = EACH_RANK,
         .targets = EACH_RANK,
         .in_place = true,
+        .always_agrees = true,
         .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }, { "bruck", CAIL_BRUCK }),
         .choose_algorithm = choose_for_alltoall,
         /* Less than this is one native message each way, which nothing beats. */
         .two_ranks_min = 1024,
-        .network_without_small = { 0, 0 },
+        .network_without_small = &(const struct size_range){ 0, 0 },
         .forcing_lifts_limits = true,
         .settings = {
             [SETTING_ALGORITHM] = { KEY(alltoall_algorithm), "CAIL_ALLTOALL_ALGO" },
@@ -101,8 +116,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .sources = THE_ROOT,
         .targets = ALL_BUT_ROOT,
         .algorithms = ALGORITHMS({ "binomial", CAIL_BINOMIAL }),
-        .choose_algorithm = choose_for_bcast,
-        .network_without_small = { UINT64_MAX, UINT64_MAX },
+        .choose_algorithm = choose_the_only,
         .settings = {
             [SETTING_MIN] = { KEY(bcast_min), "CAIL_BCAST_MIN" },
             [SETTING_NETWORK_MIN] = { KEY(bcast_network_min), "CAIL_BCAST_NETWORK_MIN" },
@@ -110,7 +124,64 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
             [SETTING_RANKS_MAX] = { KEY(ibcast_ranks_max), "CAIL_IBCAST_RANKS_MAX" },
         },
     },
+    [CAIL_REDUCE] = {
+        .name = "reduce",
+        .sources = ALL_RANKS,
+        .targets = THE_ROOT,
+        .in_place = true,
+        .algorithms = ALGORITHMS({ "binomial", CAIL_BINOMIAL }),
+        .choose_algorithm = choose_the_only,
+        .settings = LIMITS(reduce, "CAIL_REDUCE_MIN", "CAIL_REDUCE_NETWORK_MIN",
+                           "CAIL_REDUCE_NETWORK_MAX", "CAIL_IREDUCE_RANKS_MAX"),
+    },
+    [CAIL_ALLGATHER] = {
+        .name = "allgather",
+        .sources = EACH_RANK,
+        .targets = ALL_RANKS,
+        .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
+        .choose_algorithm = choose_the_only,
+        /* Below this, native MPI's single copy each way wins at some sizes. */
+        .two_ranks_min = 32 * MIB,
+        .settings = LIMITS(allgather, "CAIL_ALLGATHER_MIN", "CAIL_ALLGATHER_NETWORK_MIN",
+                           "CAIL_ALLGATHER_NETWORK_MAX", "CAIL_IALLGATHER_RANKS_MAX"),
+    },
+    [CAIL_REDUCE_SCATTER] = {
+        .name = "reduce_scatter",
+        .sources = ALL_RANKS,
+        .targets = EACH_RANK,
+        .in_place = true,
+        .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
+        .choose_algorithm = choose_the_only,
+        .settings = LIMITS(reduce_scatter, "CAIL_REDUCE_SCATTER_MIN", "CAIL_REDUCE_SCATTER_NETWORK_MIN",
+                           "CAIL_REDUCE_SCATTER_NETWORK_MAX", "CAIL_IREDUCE_SCATTER_RANKS_MAX"),
+    },
+    [CAIL_GATHER] = {
+        .name = "gather",
+        .sources = EACH_RANK,
+        .targets = THE_ROOT,
+        .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
+        .choose_algorithm = choose_the_only,
+        .settings = LIMITS(gather, "CAIL_GATHER_MIN", "CAIL_GATHER_NETWORK_MIN",
+                           "CAIL_GATHER_NETWORK_MAX", "CAIL_IGATHER_RANKS_MAX"),
+    },
+    [CAIL_SCATTER] = {
+        .name = "scatter",
+        .sources = THE_ROOT,
+        .targets = EACH_RANK,
+        .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
+        .choose_algorithm = choose_the_only,
+        .settings = LIMITS(scatter, "CAIL_SCATTER_MIN", "CAIL_SCATTER_NETWORK_MIN",
+                           "CAIL_SCATTER_NETWORK_MAX", "CAIL_ISCATTER_RANKS_MAX"),
+    },
 };
+
+struct named_value collective_names[CAIL_COLLECTIVE_COUNT + 1];
+
+__attribute__((constructor)) static void list_names(void)
+{
+    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        collective_names[i] = (struct named_value){ collectives[i].name, i };
+}
 
 const char *collective_name(unsigned collective)
 {

@@ -49,16 +49,18 @@ struct size_range {
 struct collective {
     const char *name;
     enum parties sources, targets;
-    bool in_place;                        /* one buffer may be both a rank's input and its output */
+    bool in_place; /* a rank's input and output may start at the same address */
+    /* Even a call that stays native makes the ranks agree on their settings, if that is due. */
+    bool always_agrees;
     const struct named_value *algorithms; /* between nodes, after "auto" */
     /* Set call->algorithm for a group that spans nodes, and return the rule that chose it. */
     const char *(*choose_algorithm)(struct call *call, const struct layout *layout,
                                     const struct cail_tuning *tuning);
     uint64_t two_ranks_min;    /* in place of a lower SETTING_MIN, for a group of two */
     bool forcing_lifts_limits; /* with SETTING_ALGORITHM set, every call is offloaded */
-    /* In place of limits between nodes that nobody has set, for a group whose small calls would
-     * lose. */
-    struct size_range network_without_small;
+    /* Optional: in place of limits between nodes that nobody has set, where small calls would lose.
+     */
+    const struct size_range *network_without_small;
     struct setting settings[SETTING_ROLES];
 };
 
@@ -102,8 +104,9 @@ static inline bool collective_has_blocks(const struct collective *row)
     return row->sources == EACH_RANK || row->targets == EACH_RANK;
 }
 
-/* The values of struct cail_tuning's recovery. */
+/* The values of struct cail_tuning's recovery, and the bits of its collectives. */
 extern const struct named_value recovery_names[];
+extern struct named_value collective_names[CAIL_COLLECTIVE_COUNT + 1];
 
 static inline struct value_type setting_type(const struct collective *row, enum setting_role role)
 {

@@ -14,7 +14,7 @@
 
 #define DEFAULT_SOCKET "/run/cail/cail.sock"
 #define MESSAGE_MAGIC 0x4c494143U /* "CAIL" */
-#define MESSAGE_VERSION 4
+#define MESSAGE_VERSION 5
 #define MESSAGE_FDS_MAX 2
 #define JOB_LABEL_MAX 64
 #define DEVICE_SLOTS 64

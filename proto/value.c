@@ -11,6 +11,7 @@
 
 #define UNLIMITED "unlimited"
 #define POWER(bits) (UINT64_C(1) << (bits))
+#define SEPARATORS ", \t"
 #define NO_BREAK_SPACE "\xc2\xa0" /* in text that was pasted from a web page */
 
 static const struct named_value switches[] = {
@@ -18,6 +19,10 @@ static const struct named_value switches[] = {
     { "false", false },  { "1", true },         { "0", false },  { "y", true },   { "n", false },
     { "enabled", true }, { "disabled", false }, { NULL, 0 },
 };
+
+static const struct named_value whole_sets[] = { { "all", UINT64_MAX },
+                                                 { "none", 0 },
+                                                 { NULL, 0 } };
 
 /* Units are listed largest first. The empty name is that of a bare number. */
 static const struct named_value no_units[] = { { "", 1 }, { NULL, 0 } };
@@ -179,11 +184,12 @@ static int expect_number(const struct value_type *type, struct error *err)
     }
 }
 
-static int expect_choice(const struct named_value *choices, const char *text, struct error *err)
+static int expect_choice(const char *lead, const struct named_value *choices, const char *text,
+                         struct error *err)
 {
     struct suggestion suggestion = { .typed = text };
 
-    error_format(err, "expected one of");
+    error_format(err, "expected %s", lead);
     for (const struct named_value *choice = choices; choice->name; choice++) {
         if (find_value(choices, choice->value) != choice)
             continue;
@@ -195,16 +201,51 @@ static int expect_choice(const struct named_value *choices, const char *text, st
     return -EINVAL;
 }
 
+static int parse_set(const struct named_value *choices, const char *text, uint64_t *ret_value,
+                     struct error *err)
+{
+    const struct named_value *whole = find_name(whole_sets, text);
+    uint64_t set = 0;
+
+    for (size_t length; !whole && *(text += strspn(text, SEPARATORS)); text += length) {
+        char name[VALUE_TEXT_MAX];
+        length = strcspn(text, SEPARATORS);
+        snprintf(name, sizeof(name), "%.*s", (int)length, text);
+
+        const struct named_value *choice = find_name(choices, name);
+        if (!choice)
+            return expect_choice("all, none, or a list of", choices, name, err);
+        set |= POWER(choice->value);
+    }
+    if (!whole && set == 0)
+        return expect_choice("all, none, or a list of", choices, "", err);
+    *ret_value = whole ? whole->value : set;
+    return 0;
+}
+
+static void format_set(const struct named_value *choices, uint64_t set, char text[VALUE_TEXT_MAX])
+{
+    const char *whole = find_value(whole_sets, set)->name;
+    size_t used = (size_t)snprintf(text, VALUE_TEXT_MAX, "%s", whole ?: "");
+
+    for (; !whole && choices->name && used < VALUE_TEXT_MAX; choices++)
+        if (set & POWER(choices->value))
+            used += (size_t)snprintf(text + used, VALUE_TEXT_MAX - used, "%s%s", used ? ", " : "",
+                                     choices->name);
+}
+
 int value_parse(const struct value_type *type, const char *text, uint64_t *ret_value,
                 struct error *err)
 {
     const struct named_value *choices = choices_of(type);
     uint64_t value;
 
+    if (type->kind == VALUE_SET)
+        return parse_set(choices, text, ret_value, err);
     if (choices) {
         const struct named_value *choice = find_name(choices, text);
         if (!choice)
-            return expect_choice(choices, text, err);
+            return expect_choice("one of", choices, text, err);
         value = choice->value;
     } else if (parse_number(type->kind, text, &value) < 0 || value < type->min ||
                value > type->max) {
@@ -216,7 +257,9 @@ int value_parse(const struct value_type *type, const char *text, uint64_t *ret_v
 
 void value_format(const struct value_type *type, uint64_t value, char text[VALUE_TEXT_MAX])
 {
-    if (choices_of(type))
+    if (type->kind == VALUE_SET)
+        format_set(type->choices, value, text);
+    else if (choices_of(type))
         snprintf(text, VALUE_TEXT_MAX, "%s", find_value(choices_of(type), value)->name);
     else
         format_number(type->kind, value, text);

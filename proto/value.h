@@ -11,6 +11,7 @@
 enum value_kind {
     VALUE_SWITCH,
     VALUE_CHOICE,
+    VALUE_SET,   /* of choices, whose values number its bits; "all" is UINT64_MAX, and "none" 0 */
     VALUE_COUNT, /* for these two, "unlimited" is UINT64_MAX */
     VALUE_BYTES,
     VALUE_SECONDS,
@@ -26,7 +27,7 @@ struct named_value {
 struct value_type {
     enum value_kind kind;
     uint64_t min, max;                 /* of a number */
-    const struct named_value *choices; /* of a VALUE_CHOICE */
+    const struct named_value *choices; /* of a VALUE_CHOICE or VALUE_SET */
 };
 
 /* These edit @text in place. The first drops a comment and the white space at both ends. */

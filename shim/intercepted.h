@@ -19,7 +19,17 @@
     ROW(X, suffix, Alltoall, Ialltoall, call_alltoall,                                             \
         const void *, count, MPI_Datatype, void *, count, MPI_Datatype, MPI_Comm)                  \
     ROW(X, suffix, Bcast, Ibcast, call_bcast,                                                      \
-        void *, count, MPI_Datatype, int, MPI_Comm)
+        void *, count, MPI_Datatype, int, MPI_Comm)                                                \
+    ROW(X, suffix, Reduce, Ireduce, call_reduce,                                                   \
+        const void *, void *, count, MPI_Datatype, MPI_Op, int, MPI_Comm)                          \
+    ROW(X, suffix, Allgather, Iallgather, call_allgather,                                          \
+        const void *, count, MPI_Datatype, void *, count, MPI_Datatype, MPI_Comm)                  \
+    ROW(X, suffix, Reduce_scatter_block, Ireduce_scatter_block, call_reduce_scatter_block,         \
+        const void *, void *, count, MPI_Datatype, MPI_Op, MPI_Comm)                               \
+    ROW(X, suffix, Gather, Igather, call_gather,                                                   \
+        const void *, count, MPI_Datatype, void *, count, MPI_Datatype, int, MPI_Comm)             \
+    ROW(X, suffix, Scatter, Iscatter, call_scatter,                                                \
+        const void *, count, MPI_Datatype, void *, count, MPI_Datatype, int, MPI_Comm)
 
 #define FORMS(X, suffix, blocking, nonblocking, handler, ...)                                      \
     X(BLOCKING, blocking, suffix, handler, __VA_ARGS__)                                            \

@@ -27,6 +27,7 @@ static const char *const explanations[CAIL_BYPASS_COUNT] = {
     [CAIL_BYPASS_NOT_BUILT] = "the algorithm was disabled at compile time",
     [CAIL_BYPASS_RESCUED] = "offloaded, interrupted and finished natively",
     [CAIL_BYPASS_TOO_MANY_RANKS] = "non-blocking, over ",
+    [CAIL_BYPASS_NOT_LISTED] = "not among CAIL_COLLECTIVES, or collectives in cail.conf",
 };
 
 static bool enabled;

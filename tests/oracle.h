@@ -56,6 +56,22 @@ static inline size_t oracle_output_blocks(const struct oracle *call, uint32_t ra
     return row->sources == EACH_RANK ? call->ranks : 1;
 }
 
+/* Of a call in place: the blocks at which @rank's input and output start in its one buffer. */
+struct overlay {
+    bool possible;
+    size_t input, output;
+};
+
+static inline struct overlay oracle_overlay(const struct oracle *call, uint32_t rank)
+{
+    const size_t inputs = oracle_input_blocks(call, rank),
+                 outputs = oracle_output_blocks(call, rank);
+    const bool reduces = collectives[call->collective].sources == ALL_RANKS;
+
+    return (struct overlay){ inputs > 0 && outputs > 0, inputs < outputs ? rank : 0,
+                             outputs < inputs && !reduces ? rank : 0 };
+}
+
 /* Input block @block of @ranks ranks from @first on, reduced if they are several. */
 struct origin {
     uint32_t first, ranks, block;

@@ -13,9 +13,11 @@
 #include <stdbool.h>
 
 #include "caild/algorithms/schedule.h"
+#include "proto/collective.h"
 
 struct builder {
     struct schedule *schedule;
+    const struct collective *row;
     uint32_t self, participants; /* there are at least two */
     uint32_t root;
     size_t count;

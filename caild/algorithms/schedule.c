@@ -13,11 +13,12 @@ static void (*const algorithms[CAIL_ALGORITHM_COUNT])(struct builder *) = { BUIL
 int schedule_build(struct schedule *schedule, const struct schedule_shape *shape)
 {
     struct builder builder = { .schedule = schedule,
+                               .row = &collectives[shape->collective],
                                .self = shape->participant,
                                .participants = shape->participants,
                                .root = shape->root,
                                .count = shape->count };
-    size_t cells = collective_has_blocks(&collectives[shape->collective]) ? shape->participants : 1;
+    size_t cells = collective_has_blocks(builder.row) ? shape->participants : 1;
 
     if ((unsigned)shape->algorithm >= CAIL_ALGORITHM_COUNT || !algorithms[shape->algorithm])
         return -ENOSYS;

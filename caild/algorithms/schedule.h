@@ -2,9 +2,11 @@
  * An algorithm is a pure function from a shape to a schedule: steps over one flat work area of
  * elements. The input starts at element 0.
  *
- * Input and output are cells of @count elements, as many as a rank's buffers have blocks: one, or
- * one for each participant. Input cell i is then for participant i, and output cell i is from it.
- * A participant's cell for itself is left in the input, and that output cell is undefined.
+ * Input and output are cells of @count elements: one each or, if any rank's buffer has several
+ * blocks, one for each participant. Input cell i is then for participant i, and output cell i is
+ * from it. A participant's cell for itself is left in the input, where a reduction also leaves its
+ * result, and that output cell is undefined. So are the cells that a root's collective does not
+ * use.
  */
 #pragma once
 

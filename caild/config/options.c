@@ -111,6 +111,7 @@ static const struct option_spec general_options[] = {
       .type.max = UINT64_MAX },
     { ROW("limits", "max_device_memory", max_device_memory, BYTES), .type.max = UINT64_MAX },
 
+    { ROW("tuning", "collectives", tuning.collectives, SET), .type.choices = collective_names },
     { ROW("tuning", "nprocs_threshold", tuning.nprocs_threshold, COUNT), .type.max = INT32_MAX },
     { ROW("tuning", "device_copy_max", tuning.device_copy_max, BYTES), .type.max = MIB },
     { ROW("tuning", "recovery", tuning.recovery, CHOICE), .type.choices = recovery_names },

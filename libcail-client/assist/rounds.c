@@ -70,7 +70,9 @@ bool rounds_plan(struct rounds *rounds, struct cail_group *group, struct operati
         plan_one_node(rounds);
         return true;
     }
-    if (group->layout.nodes == 1 || call->bytes == 0)
+    /* The ranks reduce into a window of one cell only. */
+    if (group->layout.nodes == 1 || call->bytes == 0 ||
+        (collective_reduces(rounds->row) && collective_has_blocks(rounds->row)))
         return false;
     rounds->round = min_size(call->bytes, call_chunk_bytes(call, &group->layout));
     if (collective_reduces(rounds->row))

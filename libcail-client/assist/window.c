@@ -83,7 +83,8 @@ static void fill(const struct rounds *rounds, size_t index)
         rounds_reduce_into(rounds, index * rounds->round, cells.area);
         return;
     }
-    for (uint32_t node = 0; buffer->blocks > 0 && node < cells.count; node++) {
+    const struct cell_range inputs = cells_inputs(&cells);
+    for (uint32_t node = inputs.first; buffer->blocks > 0 && node < inputs.end; node++) {
         const struct blocks send = stretch_of(rounds, buffer, index);
         const struct moves moves = { { &send, 1, rounds->row->sources == EACH_RANK, NULL },
                                      cells_targets(&cells, node, group->targets),
@@ -99,8 +100,9 @@ static void copy_out(const struct rounds *rounds, size_t index)
     const struct cail_group *group = rounds->group;
     const struct buffer *buffer = &rounds->operation->recv;
     const struct cells cells = cells_at(rounds, index);
+    const struct cell_range outputs = cells_outputs(&cells);
 
-    for (uint32_t node = 0; buffer->blocks > 0 && node < cells.count; node++) {
+    for (uint32_t node = outputs.first; buffer->blocks > 0 && node < outputs.end; node++) {
         const struct blocks recv = stretch_of(rounds, buffer, index);
         const struct moves moves = { cells_sources(&cells, node, group->sources),
                                      { &recv, 1, rounds->row->targets == EACH_RANK, NULL },

@@ -189,7 +189,7 @@ static int write_member_info(struct cail_formation *f, struct cail_client *clien
     group->client = client;
     group->rank = (uint32_t)spec->rank;
     group->layout.ranks = (uint32_t)spec->size;
-    group->tuning = spec->tuning ? *spec->tuning : client->site_tuning;
+    memcpy(&group->tuning, spec->tuning ?: &client->site_tuning, TUNING_BYTES_MIN);
     group->may_decline = spec->tuning != NULL;
     group->idle = spec->idle;
     group->idle_arg = spec->arg;

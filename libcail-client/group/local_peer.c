@@ -150,12 +150,14 @@ static void view_free(void *arg)
     free(view);
 }
 
+/* Without a @group it is this rank's own, whose counters it needs too. */
 static int pin_header(struct cail_group *group, struct local_peer *peer, struct error *err)
 {
+    const size_t bytes =
+        group ? offsetof(struct segment_header, counters) : sizeof(struct segment_header);
     struct pin *pin;
 
-    int r =
-        local_peer_pin(group, peer, (struct extent){ 0, sizeof(struct segment_header) }, &pin, err);
+    int r = local_peer_pin(group, peer, (struct extent){ 0, bytes }, &pin, err);
     if (r != 0)
         return r;
     peer->header = pin_address(pin, 0);

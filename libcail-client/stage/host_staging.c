@@ -73,7 +73,7 @@ bool host_staging_begin(struct cail_group *group, struct operation *operation,
     if (staging_copy_in(stage, send, call->bytes, 0, &err) < 0)
         operation_fail(group, operation, CAIL_CAUSE_DEVICE, err.text);
     ret_staging->recv = *recv;
-    ret_staging->in_place = send->address == recv->address;
+    ret_staging->in_place = operation_overwrites_input(operation);
     point_at(send, stage_input(stage));
     point_at(recv, stage_output(stage));
     operation->host_staged = true;

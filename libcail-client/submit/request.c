@@ -158,7 +158,7 @@ static bool cancel_all(struct cail_group *group, uint64_t word)
         request->failure.finished_bytes = request->finished;
         request->failure.buffer_unsafe = touched && may_write;
         request->failure.input_lost =
-            (touched || request->copy_failed) && operation->send.address == operation->recv.address;
+            (touched || request->copy_failed) && operation_overwrites_input(operation);
         finish_first(group, -ECANCELED);
     }
     return true;

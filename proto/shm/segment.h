@@ -36,14 +36,16 @@ struct segment_header {
     _Atomic uint32_t gone; /* the owner has died or hung up; set by whoever sees that */
     int32_t pid;           /* the owner's, for ranks that have lost the daemon */
     uint64_t pid_namespace;
-    /* The thread that connected has the first to itself, and so needs no locked instruction. */
-    alignas(128) struct counters counters[2];
 
     /* The blocks that the owner has freed last, which the other ranks should unmap. */
     alignas(128) _Atomic uint64_t frees;
     struct {
         _Atomic uint64_t offset, bytes;
     } freed[FREE_LOG_ENTRIES];
+
+    /* Other ranks do not map these. The thread that connected has the first to itself, and so needs
+     * no locked instruction. */
+    alignas(128) struct counters counters[2];
 };
 
 _Static_assert(sizeof(struct segment_header) <= SEGMENT_CONTROL_BLOCKS,

@@ -92,6 +92,7 @@ void closing_begin(struct closing *closing, struct comm *comm, const struct mpi_
     closing->offload = offload;
     closing->failed = result < 0;
     closing->staged = closing->on_copy = false;
+    closing->prefix = NULL;
     closing->step = comm->nodes > 1 ? vote : closing_complete;
     if (!closing->failed)
         return;

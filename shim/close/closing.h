@@ -37,6 +37,8 @@ struct closing {
     struct mpi_call rest; /* what is left to run natively */
     bool staged, on_copy;
     struct staging staging;
+    void *prefix; /* finished results, kept while the whole call is repeated */
+    size_t prefix_bytes;
     struct cail_failure failure;
 };
 

@@ -27,7 +27,7 @@ bool replay_keep(struct replay *replay, const struct mpi_call *call, const struc
 
     /* An exchange in place has run on a copy, so its input is still in the program's buffer. */
     if (!replay->is_result)
-        replay->ready = replay->holds = buffer_pack(call_input(call), replay->data) == MPI_SUCCESS;
+        replay->ready = replay->holds = buffer_pack(&call->send, replay->data) == MPI_SUCCESS;
     else if (has_result)
         replay->holds = cail_copy(replay->data, offload->recv, offload->block_bytes) == 0;
     return replay->holds;

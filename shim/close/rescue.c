@@ -1,5 +1,6 @@
 /* The steps of a closing that finish an interrupted call on native MPI. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "proto/sizes.h"
 #include "shim/close/closing.h"
@@ -17,10 +18,23 @@ static size_t finished_bytes(int64_t longest)
     return (size_t)(longest / RANKS_MAX);
 }
 
+static int restore_prefix(const struct closing *closing)
+{
+    struct buffer prefix = closing->call->recv;
+
+    prefix.count = (MPI_Count)(closing->prefix_bytes / prefix.known->extent);
+    buffer_measure(&prefix, 1);
+    return buffer_store(&prefix, closing->prefix);
+}
+
 int rescue_unstage(struct closing *closing, int result)
 {
     if (closing->staged)
         result = native_unstage(&closing->rest, &closing->staging, result);
+    if (closing->prefix && result == MPI_SUCCESS)
+        result = restore_prefix(closing);
+    free(closing->prefix);
+    closing->prefix = NULL;
     if (closing->on_copy && !closing->rest.recv.known)
         PMPI_Type_free(&closing->rest.recv.type);
     closing->staged = closing->on_copy = false;
@@ -127,6 +141,22 @@ static int exchange_suffixes(struct closing *closing)
     return run_rest(closing);
 }
 
+/* A reduction is repeated whole, and the results whose input they have replaced are put back. */
+static int keep_prefix(struct closing *closing)
+{
+    const size_t bytes = closing->prefix_bytes =
+        closing->failed ? closing->failure.finished_bytes : closing->offload->block_bytes;
+
+    if (bytes > 0 && closing->call->recv.blocks > 0) {
+        closing->prefix = malloc(bytes);
+        if (!closing->prefix)
+            return MPI_ERR_NO_MEM;
+        if (cail_copy(closing->prefix, closing->offload->recv, bytes) < 0)
+            return MPI_ERR_BUFFER;
+    }
+    return run_rest(closing);
+}
+
 static int fail_for_lost_input(const struct closing *closing)
 {
     char message[2 * sizeof(closing->failure.message)];
@@ -151,13 +181,16 @@ static int choose_rescue(struct closing *closing)
                 speaks ? closing->failure.message : "");
 
     closing->rest = *closing->call;
-    bool replicated = mpi_call_row(closing->call)->targets == ALL_RANKS;
+    const struct collective *row = mpi_call_row(closing->call);
+    bool replicated = row->targets == ALL_RANKS;
+    /* Each result that is needed was finished wherever its input has been overwritten. */
+    bool even = row->targets == THE_ROOT || longest == (size_t)-damage->negated_shortest;
     if (!damage->overwritten)
         closing->step = run_rest;
     else if (replicated && (!damage->lost || longest == closing->offload->block_bytes))
         closing->step = share_prefix;
-    else if (!replicated && !damage->lost && longest == (size_t)-damage->negated_shortest)
-        closing->step = exchange_suffixes;
+    else if (!replicated && !damage->lost && even)
+        closing->step = collective_reduces(row) ? keep_prefix : exchange_suffixes;
     else
         return fail_for_lost_input(closing);
     return MPI_SUCCESS;
@@ -178,7 +211,8 @@ int rescue_begin(struct closing *closing)
         .failed_rank = failed ? comm->size - comm->rank : 0,
         .longest = finished * RANKS_MAX + comm->rank,
         .negated_shortest = -finished,
-        .overwritten = closing->call->in_place && !closing->offload->copy && (finished || lost),
+        .overwritten = closing->call->in_place && mpi_call_row(closing->call)->in_place &&
+                       !closing->offload->copy && (finished || lost),
         .lost = lost,
         .last_call = comm->last_call,
         .warned = log_has_warned(WARNING_OUTAGE),

@@ -107,6 +107,20 @@ static void *displace(const void *address, MPI_Count offset)
     return (void *)((uintptr_t)address + (uintptr_t)offset);
 }
 
+struct buffer buffer_block(const struct buffer *buffer, size_t index)
+{
+    struct buffer block = *buffer;
+
+    block.blocks = 1;
+    block.elements = (size_t)buffer->count;
+    block.bytes = buffer->bytes / buffer->blocks;
+    block.address =
+        displace(buffer->address,
+                 (MPI_Count)index * (buffer->dense ? (MPI_Count)block.bytes
+                                                   : buffer->count * type_extent(buffer->type)));
+    return block;
+}
+
 static struct span span_of(const struct buffer *buffer)
 {
     MPI_Count first, width;

@@ -26,6 +26,9 @@ struct buffer {
 /* False, with @bytes left at 0, if the arguments are not valid. */
 bool buffer_measure(struct buffer *buffer, size_t blocks);
 
+/* Block @index of a buffer that has been measured. */
+struct buffer buffer_block(const struct buffer *buffer, size_t index);
+
 bool buffer_is_on_device(const struct buffer *buffer);
 
 /* Between the buffer and @packed, which is host memory that holds its bytes without gaps. */

@@ -17,15 +17,25 @@ static bool is_null(MPI_Comm handle)
     return !handle || handle == MPI_COMM_NULL;
 }
 
+/* A buffer as the program gave it. */
+struct given {
+    const void *address;
+    MPI_Count count;
+    MPI_Datatype type;
+};
+
 /*
  * A shortcut for the commonest call, which is blocking, too small, on host memory and of a
- * predefined @type. True if run() would do no more than count it and hand it to MPI.
+ * predefined @type. True if run() would do no more than count it and hand it to MPI. @block has the
+ * size of one block; @other is a further address that this rank may use, or the same.
  */
-__attribute__((always_inline)) static inline bool
-passes_through(enum cail_collective collective, const void *send, void *recv, MPI_Count count,
-               const struct known_type *type, MPI_Comm handle)
+__attribute__((always_inline)) static inline bool passes_through(enum cail_collective collective,
+                                                                 struct given block,
+                                                                 const struct known_type *type,
+                                                                 const void *other, MPI_Comm handle)
 {
-    if (count <= 0 || count > INT_MAX || !send || !recv || recv == MPI_IN_PLACE || is_null(handle))
+    if (block.count <= 0 || block.count > INT_MAX || !block.address ||
+        block.address == MPI_IN_PLACE || !other || is_null(handle))
         return false;
     struct comm *comm = comm_get(handle);
     if (!comm || !agreement_is_settled(comm, &collectives[collective]) || comm->report ||
@@ -33,19 +43,14 @@ passes_through(enum cail_collective collective, const void *send, void *recv, MP
         return false;
 
     uint64_t blocks = collective_has_blocks(&collectives[collective]) ? (uint64_t)comm->size : 1;
-    if ((uint64_t)count * type->size * blocks >= comm->offloaded[collective].min ||
-        cail_either_is_device_memory(recv, send == MPI_IN_PLACE ? recv : send))
+    if ((uint64_t)block.count * type->size * blocks >= comm->offloaded[collective].min ||
+        cail_either_is_device_memory(block.address, other == MPI_IN_PLACE ? block.address : other))
         return false;
-    connection_count_bypass(&comm->connection, collective, CAIL_BYPASS_TOO_SMALL);
+    connection_count_bypass(&comm->connection, collective,
+                            agreement_lists(comm, collective) ? CAIL_BYPASS_TOO_SMALL
+                                                              : CAIL_BYPASS_NOT_LISTED);
     return true;
 }
-
-/* A buffer as the program gave it. */
-struct given {
-    const void *address;
-    MPI_Count count;
-    MPI_Datatype type;
-};
 
 static void describe(struct buffer *buffer, struct given given)
 {
@@ -66,21 +71,24 @@ __attribute__((always_inline)) static inline int run(enum cail_collective collec
     call->issue = issue;
     describe(&call->send, send);
     describe(&call->recv, recv);
+    call->given_send = (void *)send.address;
+    call->given_recv = (void *)recv.address;
     call->op = op;
     call->root = root;
     call->handle = handle;
     call->in_place = false;
     call->size = 0;
     if (is_null(call->handle))
-        return native_issue(call, call->send.address, call->recv.address, call->handle,
-                            ret_request);
+        return native_issue_as_given(call, ret_request);
 
-    runtime_note_call();
     struct comm *comm = comm_get(call->handle);
     if (!comm)
         return comm_raise(call->handle, MPI_ERR_NO_MEM);
 
     enum cail_bypass reason = route_inspect(comm, call);
+    if (collectives[collective].always_agrees || comm->state == COMM_NEW ||
+        agreement_covers(comm, call))
+        runtime_note_call();
     return ret_request ? nonblocking_start(comm, call, reason, ret_request)
                        : blocking_run(comm, call, reason);
 }
@@ -95,13 +103,13 @@ static int issue_allreduce(const struct mpi_call *call, const void *send, void *
 int call_allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                    MPI_Comm handle, MPI_Request *ret_request)
 {
+    const struct given input = { send, count, type }, output = { recv, count, type };
     const struct known_type *known = type_find(type);
 
     if (!ret_request && known && type_has(known, op_find(op)) &&
-        passes_through(CAIL_ALLREDUCE, send, recv, count, known, handle))
+        passes_through(CAIL_ALLREDUCE, output, known, send, handle))
         return PMPI_Allreduce(send, recv, (int)count, type, op, handle);
-    return run(CAIL_ALLREDUCE, issue_allreduce, (struct given){ send, count, type },
-               (struct given){ recv, count, type }, op, 0, handle, ret_request);
+    return run(CAIL_ALLREDUCE, issue_allreduce, input, output, op, 0, handle, ret_request);
 }
 
 static int issue_alltoall(const struct mpi_call *call, const void *send, void *recv,
@@ -115,14 +123,15 @@ int call_alltoall(const void *send, MPI_Count send_count, MPI_Datatype send_type
                   MPI_Count recv_count, MPI_Datatype recv_type, MPI_Comm handle,
                   MPI_Request *ret_request)
 {
+    const struct given input = { send, send_count, send_type },
+                       output = { recv, recv_count, recv_type };
     const struct known_type *known = type_find(recv_type);
 
     if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_ALLTOALL, send, recv, recv_count, known, handle))
+        passes_through(CAIL_ALLTOALL, output, known, send, handle))
         return PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
                              handle);
-    return run(CAIL_ALLTOALL, issue_alltoall, (struct given){ send, send_count, send_type },
-               (struct given){ recv, recv_count, recv_type }, MPI_OP_NULL, 0, handle, ret_request);
+    return run(CAIL_ALLTOALL, issue_alltoall, input, output, MPI_OP_NULL, 0, handle, ret_request);
 }
 
 static int issue_bcast(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
@@ -137,10 +146,116 @@ static int issue_bcast(const struct mpi_call *call, const void *send, void *recv
 int call_bcast(void *buffer, MPI_Count count, MPI_Datatype type, int root, MPI_Comm handle,
                MPI_Request *ret_request)
 {
+    const struct given both = { buffer, count, type };
     const struct known_type *known = type_find(type);
 
-    if (!ret_request && known && passes_through(CAIL_BCAST, buffer, buffer, count, known, handle))
+    if (!ret_request && known && passes_through(CAIL_BCAST, both, known, buffer, handle))
         return PMPI_Bcast(buffer, (int)count, type, root, handle);
-    return run(CAIL_BCAST, issue_bcast, (struct given){ buffer, count, type },
-               (struct given){ buffer, count, type }, MPI_OP_NULL, root, handle, ret_request);
+    return run(CAIL_BCAST, issue_bcast, both, both, MPI_OP_NULL, root, handle, ret_request);
+}
+
+static int issue_reduce(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
+                        MPI_Request *ret_request)
+{
+    return NATIVE_ISSUE(Reduce, Ireduce, ret_request, send, recv, call->recv.count, call->recv.type,
+                        call->op, call->root, handle);
+}
+
+int call_reduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
+                int root, MPI_Comm handle, MPI_Request *ret_request)
+{
+    const struct given input = { send, count, type }, output = { recv, count, type };
+    const struct known_type *known = type_find(type);
+
+    if (!ret_request && known && type_has(known, op_find(op)) &&
+        passes_through(CAIL_REDUCE, send == MPI_IN_PLACE ? output : input, known, recv ?: send,
+                       handle))
+        return PMPI_Reduce(send, recv, (int)count, type, op, root, handle);
+    return run(CAIL_REDUCE, issue_reduce, input, output, op, root, handle, ret_request);
+}
+
+static int issue_allgather(const struct mpi_call *call, const void *send, void *recv,
+                           MPI_Comm handle, MPI_Request *ret_request)
+{
+    return NATIVE_ISSUE(Allgather, Iallgather, ret_request, send, call->send.count, call->send.type,
+                        recv, call->recv.count, call->recv.type, handle);
+}
+
+int call_allgather(const void *send, MPI_Count send_count, MPI_Datatype send_type, void *recv,
+                   MPI_Count recv_count, MPI_Datatype recv_type, MPI_Comm handle,
+                   MPI_Request *ret_request)
+{
+    const struct given input = { send, send_count, send_type },
+                       output = { recv, recv_count, recv_type };
+    const struct known_type *known = type_find(recv_type);
+
+    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
+        passes_through(CAIL_ALLGATHER, output, known, send, handle))
+        return PMPI_Allgather(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
+                              handle);
+    return run(CAIL_ALLGATHER, issue_allgather, input, output, MPI_OP_NULL, 0, handle, ret_request);
+}
+
+static int issue_reduce_scatter_block(const struct mpi_call *call, const void *send, void *recv,
+                                      MPI_Comm handle, MPI_Request *ret_request)
+{
+    return NATIVE_ISSUE(Reduce_scatter_block, Ireduce_scatter_block, ret_request, send, recv,
+                        call->recv.count, call->recv.type, call->op, handle);
+}
+
+int call_reduce_scatter_block(const void *send, void *recv, MPI_Count count, MPI_Datatype type,
+                              MPI_Op op, MPI_Comm handle, MPI_Request *ret_request)
+{
+    const struct given input = { send, count, type }, output = { recv, count, type };
+    const struct known_type *known = type_find(type);
+
+    if (!ret_request && known && type_has(known, op_find(op)) &&
+        passes_through(CAIL_REDUCE_SCATTER, output, known, send, handle))
+        return PMPI_Reduce_scatter_block(send, recv, (int)count, type, op, handle);
+    return run(CAIL_REDUCE_SCATTER, issue_reduce_scatter_block, input, output, op, 0, handle,
+               ret_request);
+}
+
+static int issue_gather(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
+                        MPI_Request *ret_request)
+{
+    return NATIVE_ISSUE(Gather, Igather, ret_request, send, call->send.count, call->send.type, recv,
+                        call->recv.count, call->recv.type, call->root, handle);
+}
+
+int call_gather(const void *send, MPI_Count send_count, MPI_Datatype send_type, void *recv,
+                MPI_Count recv_count, MPI_Datatype recv_type, int root, MPI_Comm handle,
+                MPI_Request *ret_request)
+{
+    const struct given input = { send, send_count, send_type },
+                       output = { recv, recv_count, recv_type };
+    const struct known_type *known = type_find(recv_type);
+
+    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
+        passes_through(CAIL_GATHER, input, known, recv ?: send, handle))
+        return PMPI_Gather(send, (int)send_count, send_type, recv, (int)recv_count, recv_type, root,
+                           handle);
+    return run(CAIL_GATHER, issue_gather, input, output, MPI_OP_NULL, root, handle, ret_request);
+}
+
+static int issue_scatter(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
+                         MPI_Request *ret_request)
+{
+    return NATIVE_ISSUE(Scatter, Iscatter, ret_request, send, call->send.count, call->send.type,
+                        recv, call->recv.count, call->recv.type, call->root, handle);
+}
+
+int call_scatter(const void *send, MPI_Count send_count, MPI_Datatype send_type, void *recv,
+                 MPI_Count recv_count, MPI_Datatype recv_type, int root, MPI_Comm handle,
+                 MPI_Request *ret_request)
+{
+    const struct given input = { send, send_count, send_type },
+                       output = { recv, recv_count, recv_type };
+    const struct known_type *known = type_find(recv_type);
+
+    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
+        passes_through(CAIL_SCATTER, output, known, send ?: recv, handle))
+        return PMPI_Scatter(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
+                            root, handle);
+    return run(CAIL_SCATTER, issue_scatter, input, output, MPI_OP_NULL, root, handle, ret_request);
 }

@@ -14,7 +14,8 @@ typedef int native_form(const struct mpi_call *call, const void *send, void *rec
 
 struct mpi_call {
     enum cail_collective collective;
-    struct buffer send, recv; /* @send may be MPI_IN_PLACE */
+    void *given_send, *given_recv; /* either may be MPI_IN_PLACE */
+    struct buffer send, recv;      /* once inspected, the real input and output */
     MPI_Op op;
     int root;
     MPI_Comm handle;
@@ -39,7 +40,8 @@ static inline const struct collective *mpi_call_row(const struct mpi_call *call)
     return &collectives[call->collective];
 }
 
-static inline const struct buffer *call_input(const struct mpi_call *call)
+/* Of a call in place: whether the program named its input, in which its own block stays put. */
+static inline bool call_keeps_own_block(const struct mpi_call *call)
 {
-    return call->in_place ? &call->recv : &call->send;
+    return call->given_recv == MPI_IN_PLACE;
 }

@@ -28,18 +28,21 @@ int native_maximum(void *values, int count, MPI_Datatype type, MPI_Comm handle,
  */
 bool native_needs_staging(const struct mpi_call *call, bool blocking)
 {
-    if (!buffer_is_on_device(&call->recv) && (call->in_place || !buffer_is_on_device(&call->send)))
+    if (!buffer_is_on_device(&call->recv) && !buffer_is_on_device(&call->send))
         return false;
     return blocking ? !family_takes_device_memory() : family_enable_progress();
 }
 
 int native_stage(const struct mpi_call *call, struct staging *ret_staging)
 {
-    ret_staging->send = (struct mirror){ .address = MPI_IN_PLACE };
-    int r = buffer_mirror(&call->recv, call->in_place, &ret_staging->recv);
-    if (r == MPI_SUCCESS && !call->in_place)
-        r = buffer_mirror(&call->send, true, &ret_staging->send);
-    return r;
+    *ret_staging = (struct staging){ { .address = MPI_IN_PLACE }, { .address = MPI_IN_PLACE } };
+    if (!call->in_place)
+        return buffer_mirror(&call->recv, false, &ret_staging->recv)
+                   ?: buffer_mirror(&call->send, true, &ret_staging->send);
+
+    const struct buffer *whole = call->send.blocks > call->recv.blocks ? &call->send : &call->recv;
+    return buffer_mirror(whole, true,
+                         call_keeps_own_block(call) ? &ret_staging->send : &ret_staging->recv);
 }
 
 int native_unstage(const struct mpi_call *call, struct staging *staging, int result)
@@ -56,7 +59,7 @@ int native_run(const struct mpi_call *call)
     struct staging staging;
 
     if (!native_needs_staging(call, true))
-        return native_issue(call, call->send.address, call->recv.address, call->handle, NULL);
+        return native_issue_as_given(call, NULL);
 
     int r = native_stage(call, &staging);
     if (r == MPI_SUCCESS) {

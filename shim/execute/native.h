@@ -26,6 +26,11 @@ static inline int native_issue(const struct mpi_call *call, const void *send, vo
     return call->issue(call, send, recv, handle, ret_request);
 }
 
+static inline int native_issue_as_given(const struct mpi_call *call, MPI_Request *ret_request)
+{
+    return native_issue(call, call->given_send, call->given_recv, call->handle, ret_request);
+}
+
 /* The result of a collective whose start gave @started, or NATIVE_PENDING. @request may be NULL. */
 #define NATIVE_PENDING (-1)
 int native_test(MPI_Request *request, int started);

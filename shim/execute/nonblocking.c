@@ -346,8 +346,7 @@ int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_
     if (reason != ROUTE_OFFLOAD) {
         route_note_native(comm, &comm->connection, call, reason, false);
         if (!native_needs_staging(call, false))
-            return native_issue(call, call->send.address, call->recv.address, call->handle,
-                                ret_request);
+            return native_issue_as_given(call, ret_request);
     }
 
     struct operation *operation = operation_new(comm, call);

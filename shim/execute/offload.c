@@ -17,11 +17,20 @@
 
 static bool needs_whole_copy(const struct comm *comm, const struct mpi_call *call)
 {
+    const struct collective *row = mpi_call_row(call);
+
     if (!call->in_place)
         return call->send.address == call->recv.address &&
                call->send.blocks * call->recv.blocks > 0;
-    return mpi_call_row(call)->targets != ALL_RANKS && comm->nodes > 1 &&
+    return row->in_place && row->targets == EACH_RANK && comm->nodes > 1 &&
            call->size <= PROTECTED_BYTES_MAX;
+}
+
+/* The library writes every output, and a buffer that the program only sends may be read-only. */
+static bool discards_output(const struct mpi_call *call)
+{
+    return call->in_place && call_keeps_own_block(call) &&
+           !(call->recv.dense && buffer_is_on_device(&call->recv));
 }
 
 /* A reduction's copy keeps the padding of its pairs; any other is packed. */
@@ -29,13 +38,15 @@ static int prepare(struct offload *offload, const struct comm *comm, const struc
                    bool blocking)
 {
     const struct collective *row = mpi_call_row(call);
-    const struct buffer *input = call_input(call);
+    const struct buffer *input = &call->send;
 
     /* In shared memory the daemon needs no help from a rank that is busy in another MPI call. */
     bool shared = !blocking && !FAMILY_ALWAYS_PROGRESSES;
     bool whole = shared || needs_whole_copy(comm, call);
     struct extents copied = { whole || !input->dense ? input->blocks : 0,
-                              whole || !call->recv.dense ? call->recv.blocks : 0 };
+                              whole || !call->recv.dense || discards_output(call)
+                                  ? call->recv.blocks
+                                  : 0 };
     *offload = (struct offload){
         .send = input->address,
         .recv = call->recv.address,
@@ -52,8 +63,8 @@ static int prepare(struct offload *offload, const struct comm *comm, const struc
     if (shared ? cail_mem_alloc(stage.bytes, &offload->copy) < 0 : !offload->copy)
         return MPI_ERR_NO_MEM;
     stage.area = offload->copy;
-    offload->copies_output = copied.output > 0;
-    if (offload->copies_output)
+    offload->copies_output = copied.output > 0 && !(call->in_place && call_keeps_own_block(call));
+    if (copied.output > 0)
         offload->recv = stage_output(&stage).base;
     if (copied.input == 0)
         return MPI_SUCCESS;

@@ -40,9 +40,10 @@ static void fill_ballot(struct agreement *agreement)
     struct settings settings;
 
     settings_get(&agreement->reachability.site, &settings);
+    agreement->own = settings.tuning;
     int64_t mistake = settings_find_mistake();
+    uint64_t digest = 0;
     *ballot = (struct ballot){
-        .set_limits = comm->rank == 0 ? (int64_t)settings.tuning.set_limits : 0,
         .negated_interval = -next_interval(comm),
         .without_daemon = agreement->connection ? 0 : comm->size - comm->rank,
         .mistake = mistake ? mistake << 32 | (comm->size - comm->rank) : 0,
@@ -57,11 +58,13 @@ static void fill_ballot(struct agreement *agreement)
         .report = settings.report,
     };
     for (size_t i = 0; i < TUNING_FIELDS; i++) {
-        int64_t value = (int64_t)*setting_field(&settings.tuning, i);
-        ballot->of_first_rank[i] = comm->rank == 0 ? value : 0;
-        ballot->highest[i] = value;
-        ballot->negated_lowest[i] = -value;
+        uint64_t value = *setting_field(&agreement->own, i);
+        ballot->of_first_rank[i] = comm->rank == 0 ? (int64_t)value : 0;
+        if (setting_variable(i))
+            digest = (digest ^ digest >> 32) * UINT64_C(0x9e3779b97f4a7c15) + value;
     }
+    ballot->digest = (int64_t)((digest ^ digest >> 32) & INT64_MAX);
+    ballot->negated_digest = -ballot->digest;
 }
 
 static void drop_group(struct comm *comm)
@@ -76,14 +79,15 @@ static void drop_group(struct comm *comm)
  * Limits that someone has set are obeyed regardless.
  */
 static uint64_t network_limit(const struct comm *comm, const struct collective *row,
-                              enum setting_role role, uint64_t without_small)
+                              enum setting_role role)
 {
+    const struct size_range *narrower = row->network_without_small;
     const bool small_calls_gain =
         comm->defers && comm->private_comm != MPI_COMM_NULL && comm->size >= 2 * comm->nodes;
 
-    return small_calls_gain || (comm->tuning.set_limits & setting_limit_bit(row, role))
-               ? collective_setting(row, role, &comm->tuning, 0)
-               : without_small;
+    if (small_calls_gain || !narrower || (comm->tuning.set_limits & setting_limit_bit(row, role)))
+        return collective_setting(row, role, &comm->tuning, 0);
+    return role == SETTING_NETWORK_MIN ? narrower->min : narrower->max;
 }
 
 static struct size_range range_of(const struct comm *comm, const struct collective *row)
@@ -91,8 +95,8 @@ static struct size_range range_of(const struct comm *comm, const struct collecti
     const struct cail_tuning *tuning = &comm->tuning;
     struct size_range local = { collective_setting(row, SETTING_MIN, tuning, 0), UINT64_MAX };
     struct size_range network = {
-        network_limit(comm, row, SETTING_NETWORK_MIN, row->network_without_small.min),
-        network_limit(comm, row, SETTING_NETWORK_MAX, row->network_without_small.max),
+        network_limit(comm, row, SETTING_NETWORK_MIN),
+        network_limit(comm, row, SETTING_NETWORK_MAX),
     };
 
     if (collective_has_no_limits(row, tuning))
@@ -111,8 +115,9 @@ static struct size_range range_of(const struct comm *comm, const struct collecti
 
 static void set_ranges(struct comm *comm)
 {
-    for (size_t i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
-        comm->offloaded[i] = range_of(comm, &collectives[i]);
+    for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        comm->offloaded[i] = agreement_lists(comm, i) ? range_of(comm, &collectives[i])
+                                                      : (struct size_range){ UINT64_MAX, 0 };
 }
 
 static bool can_defer(const struct comm *comm, const struct ballot *ballot)
@@ -128,19 +133,35 @@ static bool can_defer(const struct comm *comm, const struct ballot *ballot)
     return comm->nonblocking && !ballot->waits_without_hook;
 }
 
-static void take_settings(struct comm *comm, const struct ballot *ballot)
+static void warn_of_differences(struct agreement *agreement)
 {
-    struct cail_tuning tuning = { .set_limits = (uint64_t)ballot->set_limits };
+    const struct comm *comm = agreement->comm;
+    int differs[TUNING_FIELDS];
 
-    for (size_t i = 0; i < TUNING_FIELDS; i++) {
-        *setting_field(&tuning, i) = (uint64_t)ballot->of_first_rank[i];
-        /* A rank without a daemon cannot know the site's values. */
-        if (ballot->highest[i] != -ballot->negated_lowest[i] && !ballot->without_daemon)
+    for (size_t i = 0; i < TUNING_FIELDS; i++)
+        differs[i] =
+            (int64_t)*setting_field(&agreement->own, i) != agreement->ballot.of_first_rank[i];
+    native_maximum(differs, TUNING_FIELDS, MPI_INT, comm->handle, NULL);
+    for (size_t i = 0; i < TUNING_FIELDS; i++)
+        if (differs[i] && setting_variable(i))
             log_warning(WARNING_SETTINGS, comm->rank == 0,
                         "%s differs between ranks, in their variables or their nodes' cail.conf; "
                         "using the settings of rank 0",
                         setting_variable(i));
-    }
+}
+
+/* Only a blocking agreement does this. */
+static void take_settings(struct agreement *agreement)
+{
+    struct comm *comm = agreement->comm;
+    const struct ballot *ballot = &agreement->ballot;
+    struct cail_tuning tuning;
+
+    for (size_t i = 0; i < TUNING_FIELDS; i++)
+        *setting_field(&tuning, i) = (uint64_t)ballot->of_first_rank[i];
+    /* A rank without a daemon cannot know the site's values. */
+    if (ballot->digest != -ballot->negated_digest && !ballot->without_daemon)
+        warn_of_differences(agreement);
     if (memcmp(&tuning, &comm->tuning, sizeof(tuning)) != 0) {
         drop_group(comm);
         comm->tuning = tuning;
@@ -213,7 +234,7 @@ static int vote(struct agreement *agreement)
     comm->voted_at = clock_seconds();
     comm->countdown = comm->interval = (int)-ballot->negated_interval;
     if (agreement->blocking)
-        take_settings(comm, ballot);
+        take_settings(agreement);
     if (ballot->without_daemon) {
         comm->absence = CAIL_BYPASS_NO_DAEMON;
         comm->refused = false;
@@ -377,8 +398,8 @@ static bool should_ask_about_waits(struct comm *comm, const struct mpi_call *cal
 void agreement_review(struct comm *comm, const struct mpi_call *call)
 {
     agreement_leave_stopped_group(comm);
-    /* Programs count on the root of a small call not waiting for the others, as a vote would. */
-    if (mpi_call_row(call)->sources == THE_ROOT &&
+    /* Programs count on the senders of a small call not waiting for others, as a vote would. */
+    if (!mpi_call_row(call)->always_agrees &&
         (comm->state == COMM_NEW ? call->size < EAGER_BYTES : !agreement_covers(comm, call)))
         return;
 

@@ -16,9 +16,7 @@
 /* Combined with MPI_MAX, so a flag means "on some rank" and a negated value gives the least. */
 struct ballot {
     int64_t of_first_rank[TUNING_FIELDS];
-    int64_t highest[TUNING_FIELDS];
-    int64_t negated_lowest[TUNING_FIELDS];
-    int64_t set_limits; /* of the first rank */
+    int64_t digest, negated_digest; /* of each rank's own */
     int64_t negated_interval;
     int64_t without_daemon; /* size - rank, which finds the lowest such rank */
     int64_t mistake;        /* in the variables: its id, and below that size - rank */
@@ -40,6 +38,7 @@ struct agreement {
     MPI_Request request;
     struct connection *connection;
     struct reachability reachability;
+    struct cail_tuning own; /* this rank's */
     struct ballot ballot;
     struct cail_formation *formation;
     double seconds_forming; /* without the time between steps, which is the program's */
@@ -79,7 +78,12 @@ void agreement_note_finished(struct comm *comm, int64_t number);
 static inline bool agreement_is_settled(const struct comm *comm, const struct collective *row)
 {
     return comm->pending == 0 && (comm->state == COMM_NATIVE || comm->state == COMM_OFFLOADING) &&
-           ((!comm->provisional && !comm->missed) || row->sources == THE_ROOT);
+           ((!comm->provisional && !comm->missed) || !row->always_agrees);
+}
+
+static inline bool agreement_lists(const struct comm *comm, enum cail_collective collective)
+{
+    return comm->tuning.collectives >> collective & 1;
 }
 
 static inline bool agreement_covers(const struct comm *comm, const struct mpi_call *call)

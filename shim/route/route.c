@@ -4,28 +4,71 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "proto/sizes.h"
 #include "shim/describe/types.h"
 #include "shim/log.h"
 #include "shim/report.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 
+/* Between two groups, the root's group takes no other part, and a reduce-scatter spans the local
+ * one. */
+static struct extents extents_between_groups(const struct comm *comm, const struct mpi_call *call)
+{
+    const struct collective *row = mpi_call_row(call);
+    int ranks = comm->size;
+
+    if (collective_reduces(row))
+        PMPI_Comm_size(call->handle, &ranks);
+    struct extents extents =
+        collective_extents(row, (uint32_t)ranks, (uint32_t)call->root, (uint32_t)MPI_ROOT);
+    if (call->root == MPI_ROOT && collective_has_root(row))
+        *(row->sources == THE_ROOT ? &extents.output : &extents.input) = 0;
+    return extents;
+}
+
+/* The program has named one buffer for both sides. The smaller is a block of it. */
+static bool measure_in_place(const struct comm *comm, struct mpi_call *call, struct extents extents)
+{
+    struct buffer whole = mpi_call_row(call)->sources == THE_ROOT ? call->send : call->recv;
+    const size_t own = mpi_call_row(call)->in_place ? 0 : (size_t)comm->rank;
+
+    if (comm->inter || !buffer_measure(&whole, max_size(extents.input, extents.output)))
+        return false;
+    call->send = extents.input < extents.output ? buffer_block(&whole, own) : whole;
+    call->recv = extents.output < extents.input ? buffer_block(&whole, own) : whole;
+    return call->in_place = true;
+}
+
+static bool is_in_place(const struct mpi_call *call, struct extents extents)
+{
+    const struct collective *row = mpi_call_row(call);
+    const struct buffer *send = &call->send, *recv = &call->recv;
+
+    if (extents.input == 0 || extents.output == 0)
+        return false;
+    if ((row->sources == THE_ROOT ? recv : send)->address == MPI_IN_PLACE)
+        return true;
+    /* That is erroneous, but Open MPI lets it pass. */
+    return row->in_place && send->address == recv->address && send->type == recv->type &&
+           send->count == recv->count;
+}
+
 /* Only the buffers that this rank uses are looked at. False if the arguments are not valid. */
 static bool measure(const struct comm *comm, struct mpi_call *call)
 {
-    const struct collective *row = mpi_call_row(call);
-    struct buffer *send = &call->send, *recv = &call->recv;
-    struct extents extents = collective_extents(row, (uint32_t)comm->size, (uint32_t)call->root,
-                                                (uint32_t)(comm->inter ? MPI_ROOT : comm->rank));
-
     if (call->root == MPI_PROC_NULL ||
         (!comm->inter && (call->root < 0 || call->root >= comm->size)))
         return comm->inter;
-    call->in_place = row->in_place && (send->address == MPI_IN_PLACE ||
-                                       (send->address == recv->address &&
-                                        send->type == recv->type && send->count == recv->count));
-    return (extents.output == 0 || buffer_measure(recv, extents.output)) &&
-           (extents.input == 0 || call->in_place || buffer_measure(send, extents.input));
+
+    const struct extents extents =
+        comm->inter ? extents_between_groups(comm, call)
+                    : collective_extents(mpi_call_row(call), (uint32_t)comm->size,
+                                         (uint32_t)call->root, (uint32_t)comm->rank);
+    if (is_in_place(call, extents))
+        return measure_in_place(comm, call, extents);
+    return (extents.output == 0 || buffer_measure(&call->recv, extents.output)) &&
+           (extents.input == 0 || buffer_measure(&call->send, extents.input));
 }
 
 static enum cail_bypass inspect_reduction(struct mpi_call *call, const struct buffer *used)
@@ -49,12 +92,16 @@ static enum cail_bypass inspect(const struct comm *comm, struct mpi_call *call)
     if (!measure(comm, call))
         return CAIL_BYPASS_INVALID;
 
-    const struct buffer *input = call_input(call);
+    const struct buffer *input = &call->send;
     const struct buffer *used = call->recv.blocks > 0 ? &call->recv : input;
     size_t block = used->blocks > 1 ? used->bytes / used->blocks : used->bytes;
     call->size = collective_has_blocks(row) ? block * (size_t)comm->size : block;
     call->offloaded = (struct cail_call){ call->collective, .count = block, .type = CAIL_UINT8,
                                           .root = call->root };
+
+    /* Some of these ranks have no buffer to go by. */
+    if (comm->inter && collective_has_root(row))
+        return CAIL_BYPASS_INTERCOMMUNICATOR;
 
     enum cail_bypass reason =
         collective_reduces(row) ? inspect_reduction(call, used) : ROUTE_OFFLOAD;
@@ -67,9 +114,11 @@ static enum cail_bypass inspect(const struct comm *comm, struct mpi_call *call)
     return block == 0 ? CAIL_BYPASS_TOO_SMALL : ROUTE_OFFLOAD;
 }
 
-static bool same_buffer(const struct buffer *a, const struct buffer *b)
+/* MPI ignores the count and type that go with MPI_IN_PLACE. */
+static bool same_buffer(const void *given, const struct buffer *last, const struct buffer *now)
 {
-    return a->address == b->address && a->count == b->count && a->type == b->type;
+    return given == now->address &&
+           (given == MPI_IN_PLACE || (last->count == now->count && last->type == now->type));
 }
 
 /* Programs repeat their calls. Only predefined handles are remembered, since others are reused. */
@@ -77,8 +126,9 @@ enum cail_bypass route_inspect(struct comm *comm, struct mpi_call *call)
 {
     struct mpi_call *last = &comm->last_inspected;
 
-    if (last->issue == call->issue && same_buffer(&last->send, &call->send) &&
-        same_buffer(&last->recv, &call->recv) && last->op == call->op && last->root == call->root) {
+    if (last->issue == call->issue && same_buffer(last->given_send, &last->send, &call->send) &&
+        same_buffer(last->given_recv, &last->recv, &call->recv) && last->op == call->op &&
+        last->root == call->root) {
         call->send = last->send;
         call->recv = last->recv;
         call->in_place = last->in_place;
@@ -117,6 +167,8 @@ enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call, bo
 {
     bool agreed = comm->state != COMM_NEW;
 
+    if (agreed && !agreement_lists(comm, call->collective))
+        return CAIL_BYPASS_NOT_LISTED;
     if (agreed && !agreement_covers(comm, call))
         return call->size < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
                                                                   : CAIL_BYPASS_TOO_LARGE;

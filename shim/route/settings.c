@@ -25,6 +25,8 @@
 #define NUMBER(of) .type = { .kind = VALUE_##of, .max = UINT64_MAX }
 #define SWITCH .type = { .kind = VALUE_SWITCH }
 
+_Static_assert(TUNING_FIELDS < 64, "set_limits has a bit for each field");
+
 /* After the fields of the tuning. */
 enum {
     ALLOC_MEM_MAX = TUNING_FIELDS,
@@ -39,8 +41,8 @@ enum {
 };
 
 static struct variable {
-    const char *name;
-    const char *key; /* in cail.conf */
+    const char *name; /* NULL for a field that nobody sets */
+    const char *key;  /* in cail.conf */
     struct value_type type;
     bool is_text;
     bool lifted; /* CAIL_MIN_MSG_SIZE=0 makes @lifted_to its default */
@@ -52,6 +54,8 @@ static struct variable {
                                  .lifted = true },
     [FIELD(recovery)] = { "CAIL_RECOVERY", "recovery",
                           .type = { .kind = VALUE_CHOICE, .choices = recovery_names } },
+    [FIELD(collectives)] = { "CAIL_COLLECTIVES", "collectives",
+                             .type = { .kind = VALUE_SET, .choices = collective_names } },
     [ALLOC_MEM_MAX] = { "CAIL_ALLOC_MEM_MAX", NUMBER(BYTES) },
     [NONBLOCKING] = { "CAIL_NONBLOCKING", SWITCH },
     [REPORT] = { "CAIL_REPORT", SWITCH },
@@ -104,6 +108,8 @@ static uint64_t read_value(size_t index, uint64_t preset)
     uint64_t value = 0;
     struct error ignored;
 
+    if (!variable->name)
+        return preset;
     int r = variable_read(variable->name, &variable->type, &value, &ignored);
     if (r == -EINVAL && variable->type.kind == VALUE_CHOICE)
         return CAIL_AUTO;
@@ -157,17 +163,18 @@ uint64_t settings_alloc_mem_max(void)
 void settings_get(const struct cail_tuning *site, struct settings *ret_settings)
 {
     struct cail_tuning beneath = *site;
+    uint64_t set_limits = site->set_limits;
 
     *ret_settings = job_settings();
-    ret_settings->tuning.set_limits = site->set_limits;
     for (size_t i = 0; i < TUNING_FIELDS; i++) {
         uint64_t *field = setting_field(&ret_settings->tuning, i);
         uint64_t preset = *setting_field(&beneath, i);
         if (*field == UNSET)
             *field = preset < UNLIMITED ? preset : UNLIMITED;
         else
-            ret_settings->tuning.set_limits |= variables[i].limit_bit;
+            set_limits |= variables[i].limit_bit;
     }
+    ret_settings->tuning.set_limits = set_limits;
 }
 
 static bool has_bad_value(const struct variable *variable, bool speaks)
@@ -202,6 +209,8 @@ static void report_unknown(const char *name)
 
     for (const struct variable *known = variables; known < variables + VARIABLE_COUNT; known++) {
         const char *before = suggestion.best;
+        if (!known->name)
+            continue;
         suggestion_offer(&suggestion, known->name + strlen(PREFIX));
         if (known->key)
             suggestion_offer(&suggestion, known->key);
@@ -218,7 +227,7 @@ static void report_unknown(const char *name)
 static bool is_mistake(const char *name, bool speaks)
 {
     for (size_t i = 0; i < VARIABLE_COUNT; i++)
-        if (strcmp(name, variables[i].name) == 0)
+        if (variables[i].name && strcmp(name, variables[i].name) == 0)
             return has_bad_value(&variables[i], speaks);
     if (fnmatch(other_names, name, FNM_EXTMATCH) == 0)
         return false;

@@ -10,7 +10,7 @@
 
 #include "cail.h"
 
-#define TUNING_FIELDS (offsetof(struct cail_tuning, set_limits) / sizeof(uint64_t))
+#define TUNING_FIELDS (sizeof(struct cail_tuning) / sizeof(uint64_t))
 
 struct settings {
     struct cail_tuning tuning; /* no value is above INT64_MAX */
@@ -43,12 +43,13 @@ static inline bool settings_offload_all(const struct cail_tuning *tuning)
     return tuning->allreduce_min == 0;
 }
 
-/* The fields of a tuning that have a variable, numbered below TUNING_FIELDS. */
+/* The fields of a tuning, numbered below TUNING_FIELDS. */
 static inline uint64_t *setting_field(struct cail_tuning *tuning, size_t index)
 {
     return (uint64_t *)((char *)tuning + index * sizeof(uint64_t));
 }
 
+/* NULL if the field has none. */
 const char *setting_variable(size_t index);
 
 /* Report a bad value of CAIL_DISABLE, for a job that holds no vote because of it. */

@@ -124,16 +124,18 @@ all_pairs() {
     all_pairs 2
     speedups allreduce 0.5 0.9 2 2
     speedups alltoall 2 2 0.8 0.5
-    speedups bcast 0.5 0.5
+    local name never=
+    for name in bcast reduce allgather reduce_scatter gather scatter; do
+        speedups "$name" 0.5 0.5
+        never+=$'\n'"${name}_network_min = unlimited"$'\n'"${name}_network_max = unlimited"
+    done
     run -0 --separate-stderr cailctl tune-network --hosts a,b --output tuned.conf
     assert_equal "$(<tuned.conf)" "$output"
     assert_equal "$(grep -v '^#' tuned.conf)" '[tuning]
 allreduce_network_min = 4 KiB
 allreduce_network_max = unlimited
 alltoall_network_min = 0
-alltoall_network_max = 2 KiB
-bcast_network_min = unlimited
-bcast_network_max = unlimited'
+alltoall_network_max = 2 KiB'"$never"
     assert_contains "$(caild --check-config -c tuned.conf)" 'alltoall_network_max = 2 KiB'
 }
 

@@ -210,7 +210,22 @@ static struct cost binomial_cost(const struct schedule_shape *shape)
 
     for (size_t other = self + 1; other < p; other++)
         children += (other & (other - 1)) == self;
+    if (collectives[shape->collective].targets == THE_ROOT)
+        return (struct cost){ self > 0, (self > 0) * shape->count, 2 * shape->count, true };
     return (struct cost){ children, children * shape->count, shape->count, true };
+}
+
+static struct cost pairwise_cost(const struct schedule_shape *shape)
+{
+    const struct collective *row = &collectives[shape->collective];
+    const bool is_root = shape->participant == shape->root;
+    size_t p = shape->participants, messages = p - 1;
+
+    if (row->sources == THE_ROOT && !is_root)
+        messages = 0;
+    if (row->targets == THE_ROOT)
+        messages = !is_root;
+    return (struct cost){ messages, messages * shape->count, 2 * p * shape->count, true };
 }
 
 static struct cost stated_cost(const struct schedule_shape *shape)
@@ -225,7 +240,7 @@ static struct cost stated_cost(const struct schedule_shape *shape)
         return (struct cost){ 2 * (p - 1), 2 * (p - 1) * divide_up(n, p), n + divide_up(n, p),
                               n % p == 0 };
     case CAIL_PAIRWISE:
-        return (struct cost){ p - 1, (p - 1) * n, 2 * p * n, true };
+        return pairwise_cost(shape);
     case CAIL_BRUCK:
         return bruck_cost(p, n);
     case CAIL_BINOMIAL:

@@ -23,6 +23,18 @@ static int bcast(void *function, const struct operands *o, MPI_Request *request)
     return CALL(MPI_Bcast, MPI_Ibcast, o->send ? o->send : o->recv, o->count, MPI_FLOAT, o->root);
 }
 
+static int rooted_reduce(void *function, const struct operands *o, MPI_Request *request)
+{
+    return CALL(MPI_Reduce, MPI_Ireduce, o->send, o->recv, o->count, MPI_FLOAT, MPI_SUM, o->root);
+}
+
+static int gather(void *function, const struct operands *o, MPI_Request *request)
+{
+    return CALL(MPI_Gather, MPI_Igather, o->send, o->count, MPI_FLOAT, o->recv, o->count, MPI_FLOAT,
+                o->root);
+}
+
+/* Functions with the same parameters share a caller. */
 static const struct {
     const char *blocking, *nonblocking;
     int (*invoke)(void *function, const struct operands *operands, MPI_Request *request);
@@ -30,6 +42,12 @@ static const struct {
     [CAIL_ALLREDUCE] = { "PMPI_Allreduce", "PMPI_Iallreduce", allreduce },
     [CAIL_ALLTOALL] = { "PMPI_Alltoall", "PMPI_Ialltoall", alltoall },
     [CAIL_BCAST] = { "PMPI_Bcast", "PMPI_Ibcast", bcast },
+    [CAIL_REDUCE] = { "PMPI_Reduce", "PMPI_Ireduce", rooted_reduce },
+    [CAIL_ALLGATHER] = { "PMPI_Allgather", "PMPI_Iallgather", alltoall },
+    [CAIL_REDUCE_SCATTER] = { "PMPI_Reduce_scatter_block", "PMPI_Ireduce_scatter_block",
+                              allreduce },
+    [CAIL_GATHER] = { "PMPI_Gather", "PMPI_Igather", gather },
+    [CAIL_SCATTER] = { "PMPI_Scatter", "PMPI_Iscatter", gather },
 };
 
 static void *find(const char *pmpi_name, enum side side)

@@ -76,8 +76,11 @@ static void run_checked(const struct drawn_call *call)
     const struct oracle *oracle = &call->oracle;
     size_t inputs = oracle->count * oracle_input_blocks(oracle, (uint32_t)rank);
     size_t outputs = oracle->count * oracle_output_blocks(oracle, (uint32_t)rank);
-    uint32_t *send = buffers[call->memory];
-    uint32_t *recv = call->in_place ? send : send + COUNT_MAX;
+    const struct overlay overlay = oracle_overlay(oracle, (uint32_t)rank);
+    const bool in_place = call->in_place && overlay.possible;
+    uint32_t *send = buffers[call->memory] + (in_place ? oracle->count * overlay.input : 0);
+    uint32_t *recv =
+        buffers[call->memory] + (in_place ? oracle->count * overlay.output : COUNT_MAX);
     MPI_Request request = MPI_REQUEST_NULL;
     char text[MPI_MAX_ERROR_STRING];
 
@@ -88,7 +91,7 @@ static void run_checked(const struct drawn_call *call)
                            (struct mpi_arguments){ inputs ? send : NULL, outputs ? recv : NULL,
                                                    (int)oracle->count, MPI_UINT32_T, MPI_SUM,
                                                    (int)oracle->root, MPI_COMM_WORLD,
-                                                   call->nonblocking ? &request : NULL });
+                                                   call->nonblocking ? &request : NULL, in_place });
     if (r == MPI_SUCCESS && call->nonblocking)
         r = MPI_Wait(&request, MPI_STATUS_IGNORE);
     if (r != MPI_SUCCESS) {
@@ -116,7 +119,7 @@ static struct drawn_call draw_call(uint32_t number, enum memory special, unsigne
 
     call.oracle.count = count / oracle_most_blocks(id, (uint32_t)ranks) ?: 1;
     call.oracle.root = (uint32_t)nrand48(state) % oracle_roots(id, (uint32_t)ranks);
-    call.in_place = erand48(state) < 0.4 && collectives[id].in_place;
+    call.in_place = erand48(state) < 0.4;
     /* MPI libraries seldom take device buffers in non-blocking collectives. */
     call.nonblocking = erand48(state) < 0.15 && special != MEMORY_DEVICE;
     call.memory = erand48(state) < 0.7 ? special : MEMORY_ORDINARY;

@@ -218,8 +218,11 @@ int checked_call(struct rank *rank, enum cail_collective collective, size_t coun
                              ++rank->calls };
     size_t inputs = count * oracle_input_blocks(&oracle, (uint32_t)rank->index);
     size_t outputs = count * oracle_output_blocks(&oracle, (uint32_t)rank->index);
-    uint32_t *input = take_memory(inputs + outputs, manner);
-    uint32_t *output = manner & IN_PLACE && row->in_place ? input : input + inputs;
+    const struct overlay overlay = oracle_overlay(&oracle, (uint32_t)rank->index);
+    const bool in_place = manner & IN_PLACE && overlay.possible;
+    uint32_t *memory = take_memory(inputs + outputs, manner);
+    uint32_t *input = memory + (in_place ? count * overlay.input : 0);
+    uint32_t *output = memory + (in_place ? count * overlay.output : inputs);
     struct cail_call call = { .collective = collective,
                               .send = inputs ? input : NULL,
                               .recv = outputs ? output : NULL,
@@ -237,9 +240,9 @@ int checked_call(struct rank *rank, enum cail_collective collective, size_t coun
     if (r == 0)
         require_output(rank, &oracle, output);
     if (manner & SHARED)
-        require_ok(cail_mem_free(input));
+        require_ok(cail_mem_free(memory));
     else
-        free(input);
+        free(memory);
     return r;
 }
 

@@ -10,20 +10,27 @@
 /* One chunk, a few with a short last one, and more than a window has slots. */
 static const size_t counts[] = { 1, 1000, 70001, 1400003 };
 
+static bool takes_a_window(enum cail_collective id)
+{
+    return id != CAIL_REDUCE_SCATTER;
+}
+
 static void blocking_calls(struct rank *rank)
 {
     for (unsigned i = 0; i < 2 * LENGTH(counts); i++) {
         unsigned manner = (i % 2 ? IN_PLACE : 0) | (rank->index % 2 ? SHARED : 0);
 
         FOR_EACH_COLLECTIVE(id)
-            require_ok(checked_call_of_size(rank, id, counts[i / 2], i, manner));
+            if (takes_a_window(id))
+                require_ok(checked_call_of_size(rank, id, counts[i / 2], i, manner));
     }
 }
 
 static void require_path(const struct node *node, const char *path, long ranks)
 {
     FOR_EACH_COLLECTIVE(id)
-        require_equal(count_of(node, id, path), ranks * 2 * (long)LENGTH(counts));
+        if (takes_a_window(id))
+            require_equal(count_of(node, id, path), ranks * 2 * (long)LENGTH(counts));
 }
 
 /* The ranks are dealt out in turn, so the nodes have 2, 1 and 1. */

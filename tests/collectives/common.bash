@@ -24,6 +24,12 @@ assert_paths() {
         "$(printf '%s\n' "$@" | sort | xargs)" "the paths taken"
 }
 
+# Between nodes the ranks lay out every call but a reduce-scatter, which the daemon packs.
+assert_assisted_between_nodes() {
+    assert_total 'del(.reduce_scatter) | collectives | .calls - .paths.assisted_staged' 0
+    assert_total '.reduce_scatter | .calls - .paths.daemon_staged - .paths.daemon_shared' 0
+}
+
 assert_all_direct() {
     assert_total 'collectives | .calls - .algorithms.direct.calls' 0
 }

@@ -31,7 +31,7 @@ export CAIL_MIN_MSG_SIZE=0
 @test "three nodes in blocks" {
     start_cluster 3
     assert_expected cluster_run 4 block "$PROGRAMS/sweep" types sizes
-    assert_paths assisted_staged
+    assert_assisted_between_nodes
     assert_total collectives.algorithms.direct.calls 0
     assert_total 'if .network.messages_sent > 0 then 1 else 0 end' 3
     stop_cluster

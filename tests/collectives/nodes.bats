@@ -14,8 +14,7 @@ sweep_nodes() {
         and_expected cluster_run "$ranks" "$2" "$PROGRAMS/sweep" "$algorithm" types sizes roots bits
     done
     if [[ $3 == on ]]; then
-        assert_paths assisted_staged
-        assert_total .engine.packed_bytes 0
+        assert_assisted_between_nodes
     else
         assert_paths daemon_{staged,shared}
         assert_total 'if .engine.packed_bytes > 0 then 1 else 0 end' "$1"

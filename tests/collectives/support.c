@@ -222,13 +222,45 @@ struct images {
     char *input, *expected;
     size_t input_bytes, output_bytes;
     bool sends, receives;
+    size_t input_at, output_at; /* in the one buffer of a call in place */
 };
+
+/* The input, and round it any room for the output. */
+static struct buffer buffer_in_place(const struct mpi_case *call, const struct images *images)
+{
+    const size_t alignment = call->type->extent;
+
+    if (images->input_bytes >= images->output_bytes)
+        return buffer_new(call->memory, ROLE_SEND, images->input, images->input_bytes, alignment);
+
+    struct buffer whole =
+        buffer_new(call->memory, ROLE_RECV, NULL, images->output_bytes, alignment);
+    if (whole.on_device)
+        driver_copy(whole.data + images->input_at, images->input, images->input_bytes);
+    else
+        memcpy(whole.data + images->input_at, images->input, images->input_bytes);
+    return whole;
+}
+
+/* What follows a shorter output in place is the input, which MPI may use as it likes. */
+static bool holds_in_place(struct buffer whole, const struct images *images)
+{
+    if (images->output_bytes == whole.bytes)
+        return buffer_holds(whole, images->expected, "receive");
+
+    char *fetched = arena_get(MEMORY_ORDINARY, ROLE_FETCHED, whole.bytes);
+    if (whole.on_device)
+        driver_copy(fetched, whole.data, whole.bytes);
+    const char *output = (whole.on_device ? fetched : whole.data) + images->output_at;
+    return memcmp(output, images->expected, images->output_bytes) == 0;
+}
 
 static bool run_and_compare(const struct mpi_case *call, const struct images *images)
 {
     const struct type *type = call->type;
-    struct buffer send =
-        buffer_new(call->memory, ROLE_SEND, images->input, images->input_bytes, type->extent);
+    struct buffer send = call->in_place ? buffer_in_place(call, images)
+                                        : buffer_new(call->memory, ROLE_SEND, images->input,
+                                                     images->input_bytes, type->extent);
     struct buffer recv = call->in_place ? send
                                         : buffer_new(call->memory, ROLE_RECV, NULL,
                                                      images->output_bytes, type->extent);
@@ -241,12 +273,14 @@ static bool run_and_compare(const struct mpi_case *call, const struct images *im
                                            images->receives ? recv.data : NULL, (int)call->count,
                                            type->handle,
                                            call->user_op ? call->user_op : ops[call->op].handle,
-                                           call->root, call->comm, NULL });
+                                           call->root, call->comm, NULL, call->in_place });
     if (call->seconds)
         *call->seconds = MPI_Wtime() - start;
 
+    if (call->in_place)
+        return holds_in_place(recv, images);
     return buffer_holds(recv, images->expected, "receive") &&
-           (call->in_place || buffer_holds(send, images->input, "send"));
+           buffer_holds(send, images->input, "send");
 }
 
 static void write_origin(const struct mpi_case *call, int ranks, struct origin origin, char *to)
@@ -269,7 +303,6 @@ bool check_call(struct mpi_case call)
         call.comm = MPI_COMM_WORLD;
     if (!collective_reduces(row))
         call.type = type_of(MPI_BYTE);
-    call.in_place &= row->in_place;
     MPI_Comm_rank(call.comm, &rank);
     MPI_Comm_size(call.comm, &ranks);
     seed++;
@@ -280,13 +313,17 @@ bool check_call(struct mpi_case call)
     size_t block = call.count * call.type->extent;
     size_t inputs = oracle_input_blocks(&oracle, self),
            outputs = oracle_output_blocks(&oracle, self);
+    const struct overlay overlay = oracle_overlay(&oracle, self);
     struct images images = { image_new(ROLE_INPUT, inputs * block),
                              image_new(ROLE_EXPECTED, outputs * block),
                              inputs * block,
                              outputs * block,
                              inputs > 0,
-                             outputs > 0 };
+                             outputs > 0,
+                             overlay.input * block,
+                             overlay.output * block };
 
+    call.in_place &= overlay.possible;
     for (uint32_t i = 0; i < inputs; i++)
         write_origin(&call, ranks, (struct origin){ self, 1, i }, images.input + i * block);
     for (uint32_t i = 0; i < outputs; i++)

@@ -27,7 +27,9 @@ layout_program() {
         /DW_AT_name/ && tag ~ /structure/ { type = $NF }
         /DW_AT_name/ && tag ~ /member/ && type ~ /^cail_/ && $NF != "reserved" { print type, $NF }' |
         while read -r type field; do
-            echo "SHOW(sizeof(struct $type)) SHOW(offsetof(struct $type, $field))"
+            # That one grows; program.c checks that the library keeps to its released size.
+            [[ $type == cail_tuning ]] || echo "SHOW(sizeof(struct $type))"
+            echo "SHOW(offsetof(struct $type, $field))"
             echo "SHOW(sizeof(((struct $type *)0)->$field))"
         done
     echo '}'

@@ -38,19 +38,22 @@ void call_prepare(struct gpu_case *call)
     uint32_t root = turns[id]++ % oracle_roots(id, (uint32_t)ranks), *values = scratch_for(call);
 
     call->oracle = (struct oracle){ id, (uint32_t)ranks, root, call->count, ++seeds };
-    call->in_place &= collectives[id].in_place;
+    const struct overlay overlay = oracle_overlay(&call->oracle, (uint32_t)rank);
+    call->in_place &= overlay.possible;
 
     size_t input_bytes = bytes_of(call, oracle_input_blocks(&call->oracle, (uint32_t)rank));
     size_t output_bytes = bytes_of(call, oracle_output_blocks(&call->oracle, (uint32_t)rank));
     call->send = call->recv = (struct buffer){ 0 };
     if (output_bytes > 0) {
-        call->recv = buffer_new(call->recv_kind, output_bytes);
-        copy(call->recv.data, memset(values, 0xee, output_bytes), output_bytes);
+        size_t bytes = call->in_place && input_bytes > output_bytes ? input_bytes : output_bytes;
+        call->recv = buffer_new(call->recv_kind, bytes);
+        copy(call->recv.data, memset(values, 0xee, bytes), bytes);
     }
     if (input_bytes > 0) {
         call->send = call->in_place ? call->recv : buffer_new(call->send_kind, input_bytes);
         oracle_write_input(&call->oracle, (uint32_t)rank, values);
-        copy(call->send.data, values, input_bytes);
+        copy(call->send.data + (call->in_place ? bytes_of(call, overlay.input) : 0), values,
+             input_bytes);
     }
     free(values);
 }
@@ -61,7 +64,8 @@ void call_start(struct gpu_case *call, MPI_Comm comm, MPI_Request *ret_request)
     mpi_collective(call->collective,
                    (struct mpi_arguments){ call->send.data, call->recv.data, (int)call->count,
                                            MPI_UINT32_T, call->op ? call->op : MPI_SUM,
-                                           (int)call->oracle.root, comm, ret_request });
+                                           (int)call->oracle.root, comm, ret_request,
+                                           call->in_place });
 }
 
 void call_finish(struct gpu_case *call)
@@ -73,8 +77,10 @@ void call_finish(struct gpu_case *call)
              collective_name(call->collective), call->count, call->send_kind, call->recv_kind,
              call->in_place ? " in place" : "");
     if (call->recv.data) {
+        size_t first = call->in_place ? oracle_overlay(&call->oracle, (uint32_t)rank).output : 0;
         oracle_write_output(&call->oracle, (uint32_t)rank, values);
-        require_bytes(call->recv.data, values, call->recv.bytes, what);
+        require_bytes(call->recv.data + bytes_of(call, first), values,
+                      bytes_of(call, oracle_output_blocks(&call->oracle, (uint32_t)rank)), what);
         buffer_free(&call->recv);
     }
     if (call->send.data && !call->in_place) {

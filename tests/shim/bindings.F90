@@ -1,5 +1,6 @@
 ! Each Fortran binding of the shim, in the form chosen by -DFORM: 77, 90 or 2008.
-! A rank offloads 13 allreduces, of which 3 are non-blocking, 4 alltoalls and 3 broadcasts.
+! A rank offloads 13 allreduces, of which 3 are non-blocking, 4 alltoalls and 3 broadcasts,
+! and 2 each of the other collectives.
 
 #if FORM == 2008
 #define HANDLE(kind) type(kind)
@@ -33,6 +34,7 @@ program bindings
     call reductions
     call transposes
     call broadcasts
+    call gathers
     call constructors
     call pending_constructor
     call allocated_memory
@@ -142,6 +144,49 @@ contains
         call MPI_Bcast(MPI_BOTTOM, 1, absolute, 1, MPI_COMM_WORLD IERROR)
         call check(all(values == 1 - ramp), 'broadcast at MPI_BOTTOM')
         call MPI_Type_free(absolute IERROR)
+    end subroutine
+
+    ! Each is called twice, the second time in place.
+    subroutine gathers
+        integer :: mine(n), sums(n), blocks(n, ranks), right(n, ranks)
+
+        mine = ramp + n * rank
+        right = reshape([(i, i = 1, n * ranks)], [n, ranks])
+        call MPI_Allgather(mine, n, MPI_INTEGER, blocks, n, MPI_INTEGER, MPI_COMM_WORLD IERROR)
+        call check(all(blocks == right), 'allgather')
+        blocks = 0
+        blocks(:, rank + 1) = mine
+        call MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, blocks, n, MPI_INTEGER, &
+                           MPI_COMM_WORLD IERROR)
+        call check(all(blocks == right), 'allgather in place')
+
+        call MPI_Reduce_scatter_block(right, sums, n, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD IERROR)
+        call MPI_Reduce_scatter_block(MPI_IN_PLACE, blocks, n, MPI_INTEGER, MPI_SUM, &
+                                      MPI_COMM_WORLD IERROR)
+        call check(all(sums == mine * ranks .and. blocks(:, 1) == sums), 'reduce-scatter')
+
+        call MPI_Reduce(mine, sums, n, MPI_INTEGER, MPI_SUM, 1, MPI_COMM_WORLD IERROR)
+        call check(rank /= 1 .or. all(sums == ramp * ranks + n * triangle), 'reduce')
+        call MPI_Gather(mine, n, MPI_INTEGER, blocks, n, MPI_INTEGER, 1, MPI_COMM_WORLD IERROR)
+        call check(rank /= 1 .or. all(blocks == right), 'gather')
+        call MPI_Scatter(blocks, n, MPI_INTEGER, sums, n, MPI_INTEGER, 1, MPI_COMM_WORLD IERROR)
+        call check(all(sums == mine), 'scatter')
+
+        if (rank == 0) then
+            call MPI_Reduce(MPI_IN_PLACE, sums, n, MPI_INTEGER, MPI_SUM, 0, MPI_COMM_WORLD IERROR)
+            call check(all(sums == ramp * ranks + n * triangle), 'reduce in place')
+            blocks(:, 1) = mine
+            call MPI_Gather(MPI_IN_PLACE, n, MPI_INTEGER, blocks, n, MPI_INTEGER, 0, &
+                            MPI_COMM_WORLD IERROR)
+            call check(all(blocks == right), 'gather in place')
+            call MPI_Scatter(-right, n, MPI_INTEGER, MPI_IN_PLACE, n, MPI_INTEGER, 0, &
+                             MPI_COMM_WORLD IERROR)
+        else
+            call MPI_Reduce(mine, sums, n, MPI_INTEGER, MPI_SUM, 0, MPI_COMM_WORLD IERROR)
+            call MPI_Gather(mine, n, MPI_INTEGER, blocks, n, MPI_INTEGER, 0, MPI_COMM_WORLD IERROR)
+            call MPI_Scatter(blocks, n, MPI_INTEGER, sums, n, MPI_INTEGER, 0, MPI_COMM_WORLD IERROR)
+            call check(all(sums == -mine), 'scatter in place')
+        end if
     end subroutine
 
     subroutine reduce_without_blocking(comm)

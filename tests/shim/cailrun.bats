@@ -57,7 +57,7 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
     assert_lines errors '[cail] allreduce: 6 calls native, unsupported_type' 1
     assert_lines errors '[cail] alltoall: 2 calls offloaded, 16384 bytes, ' 1
     assert_lines errors '[cail] alltoall: 2 calls native, too_large' 1
-    assert_lines errors ' 0.000000 s' 1
+    assert_equal "$(grep ' 0.000000 s' errors | grep -vc ': 0 calls offloaded')" 0
     assert_lines errors '[cail] bcast: 0 calls offloaded' 1
 }
 

@@ -132,6 +132,8 @@ check_mismatches() {
         assert_total .allreduce.calls $((forms * 6 * 13))
         assert_total .allreduce.nonblocking_calls $((forms * 6 * 3))
         assert_total .alltoall.calls $((forms * 6 * 4))
+        assert_total '[.reduce, .allgather, .reduce_scatter, .gather, .scatter | .calls] | add' \
+            $((forms * 6 * 10))
         assert_equal "$(total .bcast.{calls,nonblocking_calls,algorithms.binomial.calls})" \
             "$((forms * 6 * 3)) $((forms * 6)) $((forms * 3 * 3))" "broadcasts"
     done

@@ -8,6 +8,7 @@ REDUCTIONS=(complex_numbers logical_and_bitwise locations integer_edges same_bit
     same_buffer_twice)
 LAYOUTS=(derived_types odd_blocks_in_place absolute_addresses padded_pairs)
 BROADCASTS=(broadcast_shapes invalid_roots broadcast_between_groups)
+GATHERS=(block_shapes scatter_from_read_only_memory rooted_between_groups)
 ROUTES=(unsupported intercommunicator invalid_arguments empty one_rank)
 HABITS=(pending_send wildcard_receive attribute_callbacks children interrupted_while_one_is_late
     inside_finalize allocated_memory sparse_pool reused_handles)

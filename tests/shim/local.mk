@@ -3,6 +3,7 @@ shim_test_libs = tests/shim/libharness.la $(MPI_LIBS) -lm
 
 check_LTLIBRARIES += tests/shim/libharness.la
 tests_shim_libharness_la_SOURCES = \
+	tests/shim/blocks.c tests/shim/blocks.h \
 	tests/shim/harness.c tests/shim/harness.h \
 	tests/shim/shapes.c tests/shim/shapes.h
 tests_shim_libharness_la_CPPFLAGS = $(shim_test_cppflags)
@@ -12,6 +13,7 @@ tests_shim_cases_SOURCES = \
 	tests/shim/broadcasts.c \
 	tests/shim/cases.c tests/shim/cases.h \
 	tests/shim/faults.c \
+	tests/shim/gathers.c \
 	tests/shim/habits.c \
 	tests/shim/layouts.c \
 	tests/shim/lifetimes.c \
@@ -55,6 +57,7 @@ EXTRA_DIST += \
 	tests/shim/deferred.bats \
 	tests/shim/dropin.bats \
 	tests/shim/inputs \
+	tests/shim/gathers.bats \
 	tests/shim/interposing.bats \
 	tests/shim/jobs.bash \
 	tests/shim/other-mpis.bats \

@@ -38,7 +38,7 @@ mpich_run() {
     need_mpich
     start_daemon
     TEST_THREADS=1 assert_expected mpich_run 2 "$MPICH/cases" "${REDUCTIONS[@]}" \
-        "${LAYOUTS[@]}" "${ROUTES[@]}" "${BROADCASTS[@]}" threads pending_send children inside_finalize
+        "${LAYOUTS[@]}" "${ROUTES[@]}" "${BROADCASTS[@]}" "${GATHERS[@]}" threads pending_send children inside_finalize
 }
 
 @test "MPICH with non-blocking calls, mismatches and device buffers" {

@@ -11,7 +11,7 @@
 #include <time.h>
 
 #include "cail.h"
-#include "tests/shim/shapes.h"
+#include "tests/shim/blocks.h"
 
 #define LIBRARY dlopen("libcail-client.so.0", RTLD_LAZY | RTLD_NOLOAD)
 #define REAL(function) ((__typeof__(&(function)))dlsym(LIBRARY, #function))
@@ -86,9 +86,20 @@ static void wait_for_gpu(void)
 
 static size_t output_blocks(const struct cail_call *call)
 {
-    if (call->collective == CAIL_BCAST)
-        return call->root != rank;
-    return call->collective == CAIL_ALLTOALL ? (size_t)size : 1;
+    static const struct {
+        enum cail_collective collective;
+        bool at_root, elsewhere, from_each;
+    } outputs[] = {
+        { CAIL_ALLTOALL, true, true, true }, { CAIL_ALLGATHER, true, true, true },
+        { CAIL_BCAST, false, true, false },  { CAIL_REDUCE, true, false, false },
+        { CAIL_GATHER, true, false, true },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(outputs); i++)
+        if (outputs[i].collective == call->collective)
+            return (call->root == rank ? outputs[i].at_root : outputs[i].elsewhere) *
+                   (outputs[i].from_each ? (size_t)size : 1);
+    return 1;
 }
 
 int cail_run(struct cail_group *group, const struct cail_call *call)
@@ -191,6 +202,46 @@ static void on_two_nodes(void)
         cut_short(allreduce_in_place, finished, rank == 0, further[i] == WHOLE);
         cut_short_with_shapes(finished);
     }
+}
+
+static void cut_blocks_short(int (*checked)(struct block_call call), const char *counter,
+                             size_t finished)
+{
+    for (int round = 0; round < 4; round++) {
+        struct block_call call = { arm(finished, false),
+                                   COUNT,
+                                   round,
+                                   round & 1,
+                                   round & 2,
+                                   true,
+                                   allocate(WHOLE * (size_t)size),
+                                   allocate(WHOLE * (size_t)size),
+                                   NULL };
+
+        CHECK(checked(call) == MPI_SUCCESS && !fault.armed);
+        expect(counter, 1);
+        MPI_Comm_free(&call.comm);
+        free(call.send);
+        free(call.recv);
+    }
+}
+
+static void cut_all_blocks_short(size_t finished)
+{
+#define CUT(name) cut_blocks_short(checked_##name, "." #name ".native.rescued", finished);
+    BLOCK_CALLS(CUT)
+}
+
+static void blocks_on_one_node(void)
+{
+    cut_all_blocks_short(0);
+    cut_all_blocks_short(12004);
+}
+
+static void blocks_on_two_nodes(void)
+{
+    cut_all_blocks_short(rank % 2 ? 8000 : 400);
+    cut_all_blocks_short(rank % 2 ? 400 : WHOLE);
 }
 
 /* Half of an in-place result arrives. Only a rank that has all of it can save the others. */
@@ -344,6 +395,8 @@ int main(int argc, char **argv)
         { "busy_gpu", busy_gpu },
         { "broadcast_on_one_node", broadcast_on_one_node },
         { "broadcast_on_two_nodes", broadcast_on_two_nodes },
+        { "blocks_on_one_node", blocks_on_one_node },
+        { "blocks_on_two_nodes", blocks_on_two_nodes },
         { "unsafe_buffer", unsafe_buffer },
         { "result_lost_on_one_rank", result_lost_on_one_rank },
         { 0 },

@@ -63,3 +63,15 @@ void shape_check_broadcast(const struct shape *shape, const int *buffer, int roo
     }
     CHECK(rank == root || is_untouched((const char *)buffer + block, shape->bytes - block));
 }
+
+void shape_check_block(const struct shape *shape, const int *buffer, int at, int from, int block,
+                       int round)
+{
+    const size_t ints = (size_t)shape->ints;
+
+    for (size_t i = 0; i < ints; i++) {
+        size_t index = (size_t)at * ints + i;
+        CHECK(buffer[position(shape, index)] == sample(from, (size_t)block * ints + i, round));
+        CHECK(shape->kind != SHAPE_STRIDED || is_untouched(&buffer[2 * index + 1], sizeof(int)));
+    }
+}

@@ -28,3 +28,7 @@ void shape_check(const struct shape *shape, const int *buffer, int round);
 
 /* The first block of @buffer holds what shape_fill() put there on @root. */
 void shape_check_broadcast(const struct shape *shape, const int *buffer, int root, int round);
+
+/* Block @at of @buffer holds what shape_fill() put in block @block on rank @from. */
+void shape_check_block(const struct shape *shape, const int *buffer, int at, int from, int block,
+                       int round);

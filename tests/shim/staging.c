@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 #include "cail.h"
-#include "tests/shim/shapes.h"
+#include "tests/shim/blocks.h"
 
 enum {
     DEVICE_BYTES = 1 << 20,
@@ -129,6 +129,19 @@ static void native_routes(void)
     expect(".alltoall.native.too_small", 34);
 }
 
+/* At default settings, under which these are too small. */
+static void blocks_natively(void)
+{
+    for (int round = 0; round < 8; round++) {
+#define RUN(name)                                                                                  \
+    CHECK(checked_##name((struct block_call){ MPI_COMM_WORLD, INTS, round, round & 2, round & 4,   \
+                                              .send = place(0, round), .recv = place(1, round),    \
+                                              .reach = reach }) == MPI_SUCCESS);                   \
+    expect("." #name ".native.too_small", 1);
+        BLOCK_CALLS(RUN)
+    }
+}
+
 /* Only layouts that the shim packs, since the library does not share this view of memory. */
 static void packed_routes(void)
 {
@@ -142,6 +155,7 @@ int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         { "native_routes", native_routes },
+        { "blocks_natively", blocks_natively },
         { "packed_routes", packed_routes },
         { 0 },
     };

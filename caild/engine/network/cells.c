@@ -39,12 +39,13 @@ static void count_packed(const struct chunk *chunk, const struct moves *moves)
 static int pack(struct chunk *chunk, struct error *err)
 {
     const struct cells cells = cells_of(chunk);
+    const struct cell_range inputs = cells_inputs(&cells);
     struct moves moves = chunk_moves(chunk);
     int r = 0;
 
     if (moves.sources.count == 0 && chunk->length > 0)
         return 0;
-    for (uint32_t i = 0; r == 0 && i < cells.count; i++) {
+    for (uint32_t i = inputs.first; r == 0 && i < inputs.end; i++) {
         moves.targets = cells_targets(&cells, i, chunk->targets);
         r = chunk_run(chunk, &moves, err);
         count_packed(chunk, &moves);
@@ -81,10 +82,11 @@ int cells_store(struct chunk *chunk, struct error *err)
         return 0;
 
     const struct cells cells = cells_of(chunk);
+    const struct cell_range outputs = cells_outputs(&cells);
     struct moves moves = chunk_moves(chunk);
     int r = 0;
 
-    for (uint32_t i = 0; r == 0 && i < cells.count; i++) {
+    for (uint32_t i = outputs.first; r == 0 && i < outputs.end; i++) {
         moves.sources = cells_sources(&cells, i, chunk->sources);
         r = chunk_run(chunk, &moves, err);
         count_packed(chunk, &moves);

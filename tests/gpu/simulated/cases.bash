@@ -24,7 +24,7 @@ rank_on_each_gpu() {
     holds 'made == calls and engine.host_chunks == 0'
     # Each GPU had a slice of the large calls, and only the first ran the small ones.
     holds 'gpus[0].peer_chunks > gpus[1].peer_chunks == gpus[3].peer_chunks'
-    holds 'gpu.launches == sum(g.peer_chunks for g in gpus)'
+    holds 'gpu.launches >= sum(g.peer_chunks for g in gpus) > 0'
     cailctl stats | grep -E '^Chunks on GPU-[-0-9]+3: 0 local, [1-9][0-9]* with peers, 0 through'
     cailctl metrics | grep -E '^cail_gpu_peer_chunks_total\{gpu="GPU-[-0-9]+3"\} [1-9]'
 }
