@@ -42,14 +42,22 @@ static const char usage_tail[] =
     "  --help, --version\n";
 
 static const struct option long_options[] = {
-    { "collective", required_argument, NULL, 'c' }, { "buffers", required_argument, NULL, 'b' },
-    { "only", required_argument, NULL, 's' },       { "overlap", no_argument, NULL, 'o' },
-    { "min", required_argument, NULL, 'm' },        { "max", required_argument, NULL, 'M' },
-    { "factor", required_argument, NULL, 'x' },     { "time", required_argument, NULL, 't' },
-    { "min-rounds", required_argument, NULL, 'r' }, { "max-rounds", required_argument, NULL, 'R' },
-    { "format", required_argument, NULL, 'f' },     { "help", no_argument, NULL, 'h' },
-    { "version", no_argument, NULL, 'V' },          { "offsets", required_argument, NULL, 'a' },
-    { "links", required_argument, NULL, 'l' },      { "one-clock", no_argument, NULL, 'k' },
+    { "collective", required_argument, NULL, 'c' },
+    { "buffers", required_argument, NULL, 'b' },
+    { "only", required_argument, NULL, 's' },
+    { "overlap", no_argument, NULL, 'o' },
+    { "min", required_argument, NULL, 'm' },
+    { "max", required_argument, NULL, 'M' },
+    { "factor", required_argument, NULL, 'x' },
+    { "time", required_argument, NULL, 't' },
+    { "min-rounds", required_argument, NULL, 'r' },
+    { "max-rounds", required_argument, NULL, 'R' },
+    { "format", required_argument, NULL, 'f' },
+    { "help", no_argument, NULL, 'h' },
+    { "version", no_argument, NULL, 'V' },
+    { "offsets", required_argument, NULL, 'a' },
+    { "links", required_argument, NULL, 'l' },
+    { "one-clock", no_argument, NULL, 'k' },
     { 0 },
 };
 

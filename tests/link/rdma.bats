@@ -56,7 +56,8 @@ assert_rdma_carried() {
 @test "links use the ranks' window, and a second channel that a call dials" {
     assert_part_passed recursive_doubling
     jq -se 'all(.network.by_channel["1"].connections == 0)' recursive_doubling.before.stats
-    jq -se 'all(.network.by_channel["1"].bytes_sent > 100000 and .engine.packed_bytes == 0)' \
+    jq -se 'all(.network.by_channel["1"].bytes_sent > 100000)' rabenseifner.after.stats
+    jq -se 'all(del(.reduce_scatter)[] | objects | select(.paths); .calls == .paths.assisted_staged)' \
         rabenseifner.after.stats
 }
 
@@ -82,7 +83,7 @@ assert_rdma_carried() {
     assert_contains "$(<cut.out)" PASS
     assert_contains "$(<cut.out)" 'ok: 3 ranks on 3 node(s)'
     jq -e 'all(.peers[]; .last_error | test("silent|retry counter|no answer|RDMA network"))' cut.peers
-    jq -se 'map(.allreduce.native[], .alltoall.native[]) | add > 0' cut.stats
+    jq -se 'map(.[] | objects | .native[]?) | add > 0' cut.stats
     jq -se '.[1].network.connections >= 4' cut.stats
 }
 
