@@ -27,7 +27,7 @@ struct cail_failure {
 
     /* The rest describes a collective that returned -ECANCELED. */
     enum cail_cause cause;
-    /* This many leading bytes of the result (alltoall: of every block) are in the receive
+    /* This many leading bytes of the result (of every block of it) are in the receive
      * buffer. Whole elements, and the same on all ranks of a node. */
     size_t finished_bytes;
     /* The call was in place, and input past @finished_bytes has been overwritten. */
@@ -61,8 +61,8 @@ void cail_site_tuning_sized(const struct cail_client *client, struct cail_tuning
 
 /* The site's thresholds and algorithms, from the daemon's configuration. */
 #define cail_site_tuning cail_site_tuning_as_compiled
-static inline void cail_site_tuning(const struct cail_client *client,
-                                    struct cail_tuning *ret_tuning)
+static __inline__ void cail_site_tuning(const struct cail_client *client,
+                                        struct cail_tuning *ret_tuning)
 {
     cail_site_tuning_sized(client, ret_tuning, sizeof(*ret_tuning));
 }
@@ -203,7 +203,7 @@ struct cail_plan {
 };
 
 /*
- * What a call of @count elements (alltoall: bytes a block, as CAIL_UINT8) would run. The same
+ * What a call of @count elements (without a reduction: bytes, as CAIL_UINT8) would run. The same
  * on all ranks. Sets *ret_plan also when it fails:
  *   -ENOSYS  the algorithm was disabled at compile time
  *   -E2BIG   the call is over 1 TiB a rank, or the group is too wide for an alltoall

@@ -22,7 +22,8 @@ static inline bool runtime_serves(void)
     return atomic_load_explicit(&runtime_started, memory_order_acquire) || runtime_start();
 }
 
-/* At each collective call. The first fixes the settings, and aborts if they cannot be obeyed. */
+/* At each collective call that is not simply left to MPI. The first fixes the settings, and aborts
+ * if they cannot be obeyed. */
 void runtime_note_call(void);
 
 /* Pass on the @result of PMPI_Init*() or PMPI_Finalize(), having done the shim's part. */

@@ -86,8 +86,7 @@ __attribute__((always_inline)) static inline int run(enum cail_collective collec
         return comm_raise(call->handle, MPI_ERR_NO_MEM);
 
     enum cail_bypass reason = route_inspect(comm, call);
-    if (collectives[collective].always_agrees || comm->state == COMM_NEW ||
-        agreement_covers(comm, call))
+    if (!agreement_ignores(comm, call))
         runtime_note_call();
     return ret_request ? nonblocking_start(comm, call, reason, ret_request)
                        : blocking_run(comm, call, reason);

@@ -49,7 +49,9 @@ int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypas
     if (reason == CAIL_BYPASS_TOO_SMALL && collective_reduces(mpi_call_row(call)))
         return MPI_SUCCESS; /* The count is 0. */
 
-    if (reason == ROUTE_OFFLOAD) {
+    if (reason == ROUTE_OFFLOAD && agreement_ignores(comm, call)) {
+        reason = route_choose(comm, call, true);
+    } else if (reason == ROUTE_OFFLOAD) {
         /* Acquire, with the decrement in dequeue(): the group is this thread's again. */
         while (atomic_load_explicit(&comm->pending, memory_order_acquire) > 0)
             nonblocking_idle(NULL);

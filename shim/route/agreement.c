@@ -307,12 +307,16 @@ bool agreement_advance(struct comm *comm, struct agreement *agreement)
     return true;
 }
 
+/* Across nodes a range may yet widen, once there is a private communicator. */
 static bool offloads_any_size(const struct comm *comm)
 {
     bool offloads = false;
 
-    for (size_t i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
-        offloads |= comm->offloaded[i].max > 0;
+    for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        offloads |=
+            comm->offloaded[i].max > 0 ||
+            (comm->nodes > 1 && comm->defers && agreement_lists(comm, i) &&
+             collective_setting(&collectives[i], SETTING_NETWORK_MAX, &comm->tuning, 0) > 0);
     return offloads;
 }
 
@@ -395,12 +399,19 @@ static bool should_ask_about_waits(struct comm *comm, const struct mpi_call *cal
     return calls % ASK_EVERY_CALLS == 0 || (calls >= ASK_FIRST_CALL && (calls & (calls - 1)) == 0);
 }
 
+/* Programs count on the senders of small messages not waiting for others, as a vote would. */
+static bool sets_up_comm(const struct mpi_call *call)
+{
+    const struct collective *row = mpi_call_row(call);
+
+    return row->always_agrees ||
+           (call->size >= EAGER_BYTES && !(collective_has_root(row) && collective_has_blocks(row)));
+}
+
 void agreement_review(struct comm *comm, const struct mpi_call *call)
 {
     agreement_leave_stopped_group(comm);
-    /* Programs count on the senders of a small call not waiting for others, as a vote would. */
-    if (!mpi_call_row(call)->always_agrees &&
-        (comm->state == COMM_NEW ? call->size < EAGER_BYTES : !agreement_covers(comm, call)))
+    if (comm->state == COMM_NEW && !sets_up_comm(call))
         return;
 
     bool lacking = comm->missed || (!comm->group && agreement_covers(comm, call));

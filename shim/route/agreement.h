@@ -91,3 +91,10 @@ static inline bool agreement_covers(const struct comm *comm, const struct mpi_ca
     const struct size_range *range = &comm->offloaded[call->collective];
     return call->size >= range->min && call->size <= range->max;
 }
+
+/* Whether @call goes to native MPI with no agreement and no wait of CAIL's. */
+static inline bool agreement_ignores(const struct comm *comm, const struct mpi_call *call)
+{
+    return !mpi_call_row(call)->always_agrees && comm->state != COMM_NEW &&
+           !agreement_covers(comm, call);
+}

@@ -163,15 +163,20 @@ bool route_may_be_declined(const struct comm *comm, const struct mpi_call *call)
            call->offloaded.count > limit_of(comm, call, SETTING_BLOCK_MAX);
 }
 
+static enum cail_bypass reason_not_covered(const struct comm *comm, const struct mpi_call *call)
+{
+    if (!agreement_lists(comm, call->collective))
+        return CAIL_BYPASS_NOT_LISTED;
+    return call->size < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
+                                                              : CAIL_BYPASS_TOO_LARGE;
+}
+
 enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call, bool blocking)
 {
     bool agreed = comm->state != COMM_NEW;
 
-    if (agreed && !agreement_lists(comm, call->collective))
-        return CAIL_BYPASS_NOT_LISTED;
     if (agreed && !agreement_covers(comm, call))
-        return call->size < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
-                                                                  : CAIL_BYPASS_TOO_LARGE;
+        return reason_not_covered(comm, call);
     if (agreed && !blocking && too_wide_for_nonblocking(comm, call))
         return CAIL_BYPASS_TOO_MANY_RANKS;
     if (comm->skips > 0 && blocking && route_may_be_declined(comm, call)) {
@@ -235,14 +240,21 @@ void route_note_native(const struct comm *comm, struct connection **held,
     bool unsupported = reason == CAIL_BYPASS_TYPE || reason == CAIL_BYPASS_OP;
     char function[40];
 
+    /* A call that would stay native with any type and operation is worth no warning. */
+    if (unsupported && comm->state != COMM_NEW && comm->state != COMM_FOREIGN &&
+        (agreement_ignores(comm, call) || !agreement_lists(comm, call->collective))) {
+        reason = reason_not_covered(comm, call);
+        unsupported = false;
+    }
     connection_count_bypass(held, call->collective, reason);
     report_native(call->collective, reason);
     if (!unsupported && !log_debugging())
         return;
 
-    const char *name = mpi_call_row(call)->name;
-    snprintf(function, sizeof(function), "PMPI_%c%s", blocking ? *name - 'a' + 'A' : 'I',
-             name + blocking);
+    const struct collective *row = mpi_call_row(call);
+    snprintf(function, sizeof(function), "PMPI_%c%s%s", blocking ? *row->name - 'a' + 'A' : 'I',
+             row->name + blocking,
+             collective_reduces(row) && collective_has_blocks(row) ? "_block" : "");
     if (unsupported)
         log_warning(reason == CAIL_BYPASS_TYPE ? WARNING_TYPE : WARNING_OP, comm->rank == 0,
                     "falling back to %s: unsupported %s=UNKNOWN", function,

@@ -58,7 +58,7 @@ format_pages() { find "$@" -exec groff -Kutf8 -man -Tutf8 -ww -z {} ';'; }
 
 @test "every function of cail.h has a page with its prototype" {
     cc -E -P "$PREFIX/include/cail.h" | tr -s ' \n' ' ' |
-        sed -E 's/_Bool/bool/g; s/static inline ([^{]*)_as_compiled([^{]*)\{[^}]*\}/\1\2;/g' | tr ';' '\n' |
+        sed -E 's/_Bool/bool/g; s/static __inline__ ([^{]*)_as_compiled([^{]*)\{[^}]*\}/\1\2;/g' | tr ';' '\n' |
         grep -E 'cail_[a-z_]+\(' | tr -d ' ' | sort >declared
     grep -q cail_connect declared
     tags man3/libcail-client.3 '' | grep -F '(' | tr -d ' ";' | sort | diff declared -

@@ -48,6 +48,7 @@ layout_program() {
     cat prototypes >>layout.c
     cc -Werror -I"$PREFIX/include" layout.c -o current
     ./current | diff expected -
+    cc -std=c89 -fsyntax-only "$PREFIX/include/cail.h"
     exported_symbols "$PREFIX/lib/libcail-client.so.0" | assert_has_lines "$RELEASED/symbols"
 }
 

@@ -37,6 +37,12 @@ export CAIL_MIN_MSG_SIZE=0
     CAIL_MIN_MSG_SIZE='' assert_expected mpi_run 3 "$CASES" settings_after_small_calls
 }
 
+@test "a call that stays native gets no wait, vote or warning from CAIL" {
+    start_daemon
+    CAIL_MIN_MSG_SIZE='' assert_expected mpi_run 2 "$CASES" native_calls_are_left_alone 2>errors
+    assert_lines errors '[cail' 0
+}
+
 @test "only the collectives that the job, or else the site, lists are offloaded" {
     start_daemon 'tuning.collectives=Alltoall, bcast'
     assert_expected mpi_run 2 "$CASES" blocks_not_listed

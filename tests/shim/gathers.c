@@ -93,11 +93,60 @@ static void settings_after_small_calls(void)
     expect(".allgather.native.too_small", 1);
 }
 
+/* The root comes to the gather only once rank 1 has left it, as an eager MPI allows. */
+static void gather_before_the_root(MPI_Request *ret_pending)
+{
+    static int sums[16384], all[64];
+    int token = 0;
+
+    if (rank == 0)
+        MPI_Recv(&token, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Iallreduce(MPI_IN_PLACE, sums, (int)COUNT_OF(sums), MPI_INT, MPI_SUM, MPI_COMM_WORLD,
+                   ret_pending);
+    MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    if (rank == 1)
+        MPI_Send(&token, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    CHECK(rank != 0 || all[1] == 1);
+}
+
+static void keep_first(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    memcpy(inout, in, (size_t)*count * sizeof(int));
+}
+
+/* For two ranks at default settings. */
+static void native_calls_are_left_alone(void)
+{
+    static int blocks[2][8192];
+    MPI_Request request;
+    MPI_Comm unseen;
+    MPI_Op first;
+    int result = -1;
+
+    gather_before_the_root(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect(ALLREDUCES, 1);
+
+    /* Both MPIs let rank 1 offer more room than the root fills. */
+    MPI_Comm_idup(MPI_COMM_WORLD, &unseen, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Scatter(blocks[0], 1, MPI_INT, blocks[1], 8192, MPI_INT, 0, unseen);
+    MPI_Comm_free(&unseen);
+
+    MPI_Op_create(keep_first, false, &first);
+    MPI_Reduce(&rank, &result, 1, MPI_INT, first, 0, MPI_COMM_WORLD);
+    CHECK(rank != 0 || result == 0);
+    MPI_Op_free(&first);
+    expect(".reduce.native.too_small", 1);
+}
+
 const struct test_case gather_cases[] = {
     { "block_shapes", block_shapes },
     { "blocks_not_listed", blocks_not_listed },
     { "scatter_from_read_only_memory", scatter_from_read_only_memory },
     { "rooted_between_groups", rooted_between_groups },
     { "settings_after_small_calls", settings_after_small_calls },
+    { "native_calls_are_left_alone", native_calls_are_left_alone },
     { 0 },
 };

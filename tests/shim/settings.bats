@@ -56,6 +56,7 @@ small_calls_offloaded() {
 @test "across nodes small calls are offloaded by default only where they gain" {
     start_cluster 4
     assert_equal "$(small_calls_offloaded 0,0,1,1)" '1 1'
+    assert_equal "$(CAIL_COLLECTIVES=alltoall small_calls_offloaded 0,0,1,1)" '0 1'
     assert_equal "$(small_calls_offloaded 0,1,2,3)" '0 0'
     assert_equal "$(CAIL_RECOVERY=check small_calls_offloaded 0,0,1,1)" '0 0'
     assert_equal "$(CAIL_NONBLOCKING=0 CAIL_RECOVERY=abort small_calls_offloaded 0,0,1,1)" '0 0'
