@@ -116,6 +116,14 @@ kill_daemon() {
 
 # ---- Several daemons: $CLUSTER/nodeI.sock, .pid, .conf and .log, with I from 0 ----
 
+# From here on, a cail-bench that cailctl starts makes only its fewest calls.
+hurry_benchmarks() {
+    mkdir hurried
+    printf '#!/bin/sh\nexec "%s" "$@" --time 0\n' "$(command -v mpirun)" >hurried/mpirun
+    chmod +x hurried/mpirun
+    PATH=$PWD/hurried:$PATH
+}
+
 # start_cluster NODES [--set SECTION.KEY=VALUE]... Two channels, whatever the machine's size.
 start_cluster() {
     "$SOURCE/tools/cail-cluster" start "$CLUSTER" "$1" --transport tcp --set network.channels=2 \

@@ -87,6 +87,7 @@ SCRIPT
 @test "a real run writes a drop-in that the daemon loads, and keeps an existing one" {
     skip_if_sanitized 'tune preloads only the shim'
     start_daemon
+    hurry_benchmarks
     mkdir daemon.conf.d
     run -0 --separate-stderr cailctl tune --ranks 2 --max 64K --output daemon.conf.d/tune.conf
     assert_equal "$(<daemon.conf.d/tune.conf)" "$output"

@@ -10,7 +10,7 @@ sweep_nodes() {
     local commas=${2//[^,]/} algorithm
     local ranks=$((${#commas} + 1))
     start_cluster "$1" --set "daemon.assist=$3"
-    for algorithm in $(algorithms); do
+    for algorithm in 0 $(algorithms); do
         and_expected cluster_run "$ranks" "$2" "$PROGRAMS/sweep" "$algorithm" types sizes roots bits
     done
     if [[ $3 == on ]]; then

@@ -18,7 +18,8 @@
 
 static const char usage[] =
     "[ALGORITHM] types|sizes|roots|bits|memory..., or: algorithms\n"
-    "  ALGORITHM   N, to force each collective's Nth; one with fewer is left out\n"
+    "  ALGORITHM   N, to force each collective's Nth; one with fewer is left out.\n"
+    "              0 runs just the collectives that have no choice\n"
     "  algorithms  print the values of N";
 
 static bool left_out[CAIL_COLLECTIVE_COUNT];
@@ -210,7 +211,7 @@ static void force_algorithms(size_t number)
     FOR_EACH_COLLECTIVE(id) {
         const char *variable = collectives[id].settings[SETTING_ALGORITHM].variable;
 
-        left_out[id] = number > algorithm_count(id);
+        left_out[id] = variable ? number == 0 || number > algorithm_count(id) : number > 0;
         if (variable && !left_out[id])
             setenv(variable, collectives[id].algorithms[number].name, 1);
     }
@@ -233,7 +234,7 @@ int main(int argc, char **argv)
     if (strcmp(argv[1], "algorithms") == 0)
         return print_algorithms();
     if (isdigit(argv[1][0]))
-        force_algorithms(parse_count(*++argv, 1, usage));
+        force_algorithms(parse_count(*++argv, 0, usage));
 
     job_start(MEMORY_ORDINARY);
     while (*++argv)

@@ -130,6 +130,7 @@ has_stall() { ! cailctl stalls >/dev/null; }
 @test "the released keys of tune and cail-bench exist" {
     skip_if_sanitized 'tune preloads only the shim'
     start_daemon
+    hurry_benchmarks
     tune_keys | assert_has_lines "$RELEASED/tune-keys"
 }
 

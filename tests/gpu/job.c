@@ -55,6 +55,8 @@ static void sizes(void)
 {
     FOR_EACH_COLLECTIVE(id) {
         const size_t counts[] = { 1, 3, 1027, large_count(id) };
+        if (getenv("CAIL_ALGO") && !collectives[id].settings[SETTING_ALGORITHM].key)
+            continue; /* It would run as in any other job. */
         for (size_t i = 0; i < 2 * LENGTH(counts); i++)
             call_run((struct gpu_case){ id, i % 2, ON_DEVICE, .count = counts[i / 2] });
     }
