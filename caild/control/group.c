@@ -2,6 +2,9 @@
 #include "caild/control/group.h"
 
 #include <errno.h>
+#include <unistd.h>
+
+#include "proto/sizes.h"
 
 static void release_member(struct membership *member)
 {
@@ -111,6 +114,9 @@ static struct pipeline *make_pipeline(struct group *group)
     if (!pipeline)
         return NULL;
     pipeline->owner = group;
+    pipeline->crowded =
+        max_size(group->member_count, group->daemon->workers[0].engine.channel_count) >
+        (size_t)sysconf(_SC_NPROCESSORS_ONLN);
     for (uint32_t i = 0; i < group->member_count; i++) {
         const struct membership *member = &group->members[i];
         pipeline->members[i] = (struct member){ .control = membership_control_block(member),

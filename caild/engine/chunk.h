@@ -92,10 +92,11 @@ static inline struct chunk *chunk_at(struct chunk *const *chunks, unsigned count
     return NULL;
 }
 
-/* Whether the ranks sleep until its call is done, which leaves their processors to the workers. */
+/* Whether the ranks sleep until its call is done, and so leave the workers processors to poll on.
+ */
 static inline bool chunk_ranks_sleep(const struct chunk *chunk)
 {
-    return chunk->window && chunk->length < chunk->call.bytes;
+    return chunk->window && chunk->length < chunk->call.bytes && !chunk->pipeline->crowded;
 }
 
 static inline struct executor *chunk_executor(const struct chunk *chunk)

@@ -51,6 +51,7 @@ struct pipeline {
     struct exchange *exchange; /* channel 0's; NULL on one node */
     struct pipeline_channels channels;
     enum pipeline_state state;
+    bool crowded; /* its ranks, or the channels, outnumber the processors */
 
     struct call call;                       /* the one that is being cut */
     uint32_t posters;                       /* how many members post it: all, or one for all */
