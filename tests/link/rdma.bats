@@ -14,11 +14,18 @@ setup() {
 setup_file() {
     export RESULTS=$BATS_FILE_TMPDIR
     have_qemu || return 0
-    local variables
+    local variables status
     mapfile -t variables < <(env | grep -E '^((OMPI|UBSAN|HWLOC)_[A-Za-z_]+|SOURCE|BUILD)=')
     cd "$RESULTS" || return
-    "$SOURCE/tools/rdma-vm" --devices 3 --timeout 700 -- "${variables[@]}" "SHIM=$SHIM" \
-        "$SOURCE/tests/link/rdma-guest" >guest.out 2>&1 3>&- || fail "$(<guest.out)"
+    for _ in 1 2; do
+        status=0
+        "$SOURCE/tools/rdma-vm" --devices 3 --timeout 700 -- "${variables[@]}" "SHIM=$SHIM" \
+            "$SOURCE/tests/link/rdma-guest" >guest.out 2>&1 3>&- || status=$?
+        ((status == 123)) || break # That is the emulator's fault.
+        RESULTS=$(mktemp -d "$BATS_FILE_TMPDIR/again.XXXXXX")
+        cd "$RESULTS" || return
+    done
+    ((status == 0)) || fail "$(cat "$BATS_FILE_TMPDIR/guest.out" guest.out)"
 }
 
 assert_part_passed() {
@@ -57,8 +64,8 @@ assert_rdma_carried() {
     assert_part_passed recursive_doubling
     jq -se 'all(.network.by_channel["1"].connections == 0)' recursive_doubling.before.stats
     jq -se 'all(.network.by_channel["1"].bytes_sent > 100000)' rabenseifner.after.stats
-    jq -se 'all(del(.reduce_scatter)[] | objects | select(.paths); .calls == .paths.assisted_staged)' \
-        rabenseifner.after.stats
+    jq -se '[.[] | del(.reduce_scatter)[] | objects | select(.paths)] |
+        length > 0 and all(.calls == .paths.assisted_staged)' rabenseifner.after.stats
 }
 
 @test "recursive multiplying, and reduce-scatter and allgather" {
