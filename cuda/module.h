@@ -9,7 +9,7 @@
 
 #define CUDA_MODULE_FILE "cail-cuda.so"
 #define CUDA_MODULE_SYMBOL "cail_cuda_module"
-#define CUDA_MODULE_VERSION 2
+#define CUDA_MODULE_VERSION 3
 #define CUDA_RANKS_MAX 1024
 
 /* A context on one GPU, with one stream. */

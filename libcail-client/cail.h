@@ -118,6 +118,13 @@ struct cail_call {
     enum cail_type type;
     enum cail_op op;
     int root;
+    /*
+     * The block for each rank, in place of equal ones of @count: needed for both buffers of an
+     * alltoallv, and optional for an allgatherv's @recv and a reduce-scatter's @send, whose other
+     * buffer is as long as the rank's own block. The arrays must be left alone as long as the
+     * buffers.
+     */
+    const struct cail_block *send_blocks, *recv_blocks;
 };
 
 /*
@@ -159,6 +166,19 @@ int cail_gather(struct cail_group *group, const void *send, void *recv, size_t b
                 int root);
 int cail_scatter(struct cail_group *group, const void *send, void *recv, size_t block_bytes,
                  int root);
+int cail_barrier(struct cail_group *group);
+
+/*
+ * The forms whose blocks differ; see struct cail_call. A block has the same length for its source
+ * and its target. If one of an alltoallv does not, an assisted call on one node is declined.
+ */
+int cail_allgatherv(struct cail_group *group, const void *send, void *recv,
+                    const struct cail_block *recv_blocks);
+int cail_reduce_scatterv(struct cail_group *group, const void *send,
+                         const struct cail_block *send_blocks, void *recv, enum cail_type type,
+                         enum cail_op op);
+int cail_alltoallv(struct cail_group *group, const void *send, const struct cail_block *send_blocks,
+                   void *recv, const struct cail_block *recv_blocks);
 
 /*
  * Start a collective without waiting for any other rank. The buffers must be left alone until
@@ -210,6 +230,18 @@ struct cail_plan {
  */
 int cail_group_plan(const struct cail_group *group, enum cail_collective collective, size_t count,
                     enum cail_type type, struct cail_plan *ret_plan);
+
+/*
+ * Whether the ranks of @group run its blocking calls on host memory wholly by themselves, so that
+ * even the smallest are quick.
+ */
+bool cail_group_assists(const struct cail_group *group);
+
+/*
+ * Up to this many bytes a block, a blocking @collective with a root keeps a rank waiting only for
+ * the ranks whose data it needs. 0 if none does. The same on all ranks.
+ */
+size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective collective);
 
 /*
  * Stop @group for a local shortage. The caller then makes the collective call that it could not

@@ -56,6 +56,7 @@ struct cail_client {
     struct pin *control_pins[CONTROL_BLOCKS_MAX / CONTROL_BLOCKS_IN_PIN];
     uint16_t *vacated_control_blocks; /* CONTROL_BLOCKS_MAX */
     uint32_t vacated_count, control_blocks_made;
+    uint32_t outboxes_reserved; /* a bit each */
     struct exports exports;
 };
 

@@ -8,7 +8,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/client.c libcail-client/client.h \
 	libcail-client/collective.c \
 	libcail-client/failure.c libcail-client/failure.h \
-	libcail-client/operation.h \
+	libcail-client/operation.c libcail-client/operation.h \
 	libcail-client/statistics.c \
 	libcail-client/waiter.c libcail-client/waiter.h \
 	libcail-client/assist/assist.c libcail-client/assist/assist.h \

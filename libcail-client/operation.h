@@ -6,8 +6,10 @@
 #include "proto/shm/counters.h"
 
 struct buffer {
-    char *address;
-    size_t blocks;      /* 0 if this rank does not use it; it then counts as shared host memory */
+    char *address; /* of its lowest byte */
+    size_t bytes;  /* from there to its highest, with any gaps */
+    size_t blocks; /* 0 if this rank does not use it; it then counts as shared host memory */
+    struct blocks layout;
     bool shared;        /* it lies in the heap, */
     struct block block; /* in this block */
     struct located where;
@@ -16,10 +18,13 @@ struct buffer {
 struct operation {
     struct call call;
     struct buffer send, recv;
+    size_t size; /* for the statistics */
     uint64_t started;
     enum path path;  /* set by whoever runs it */
     size_t finished; /* of an assisted call that has failed */
     bool nonblocking;
+    bool internal;    /* not the caller's, and so not counted */
+    bool unsized;     /* call.bytes is still the largest block of this rank alone */
     bool host_staged; /* the buffers are host copies of device memory */
     bool failed;      /* on this rank, before it began: its buffers cannot be used */
 };
@@ -34,6 +39,11 @@ static inline bool operation_on_host(const struct operation *operation)
     return buffer_on_host(&operation->send) && buffer_on_host(&operation->recv);
 }
 
+static inline bool operation_is_uneven(const struct operation *operation)
+{
+    return operation->send.layout.uneven || operation->recv.layout.uneven;
+}
+
 static inline bool operation_overwrites_input(const struct operation *operation)
 {
     return call_row(&operation->call)->in_place &&
@@ -46,6 +56,21 @@ static inline void operation_fail(struct cail_group *group, struct operation *op
     operation->failed = true;
     group_stop(group, cause, reason);
 }
+
+/*
+ * Set operation->call from the caller's arguments. -EINVAL; -EOPNOTSUPP, the same on all ranks.
+ */
+int operation_describe(struct cail_group *group, struct operation *operation,
+                       const struct cail_call *from);
+
+/* Set the rest, and wait for what the program has queued on the buffers. */
+void operation_begin(struct cail_group *group, struct operation *operation,
+                     const struct cail_call *from);
+
+/* Both, for a call that the library makes for itself: one that leaves the largest of all ranks'
+ * @maximum in place or, without that, a barrier. False if its algorithm is not built. */
+bool operation_begin_internal(struct cail_group *group, struct operation *operation,
+                              uint64_t *maximum);
 
 /* Count a finished operation in the statistics. */
 void operation_count(const struct cail_group *group, const struct operation *operation);

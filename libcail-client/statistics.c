@@ -26,10 +26,10 @@ void operation_count(const struct cail_group *group, const struct operation *ope
         &group->client->self.header->counters->collectives[call->collective];
     struct algorithm_counters *algorithm = &collective->algorithms[call->algorithm];
 
-    if (call->bytes == 0)
+    if (operation->internal)
         return;
     add(owner, &algorithm->latency[min_size(bucket, LATENCY_BUCKETS - 1)], 1);
-    add(owner, &algorithm->bytes, call_size(call, &group->layout));
+    add(owner, &algorithm->bytes, operation->size);
     add(owner, &algorithm->nanoseconds, elapsed);
     add(owner, &collective->paths[operation->host_staged ? PATH_DEVICE_STAGED : operation->path],
         1);

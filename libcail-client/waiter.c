@@ -7,6 +7,7 @@
 #include "proto/shm/futex.h"
 
 #define SPINS_MAX 1024
+#define SPINS_BETWEEN_HOOKS 64
 /* Some microseconds: as far as ranks with equal work drift apart. */
 #define SPINS_BEFORE_GIVING_WAY 256
 /* A yield that takes this long has run another thread, which spinning would keep waiting. */
@@ -28,16 +29,24 @@ static void yield(struct cail_group *group)
         group->spins += 16;
 }
 
-bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, uint32_t seen,
-                  _Atomic uint32_t *sleepers)
+bool waiter_spin(struct waiter *waiter, struct cail_group *group)
 {
     unsigned spins = waiter->gives_way && !group->crowded ? SPINS_BEFORE_GIVING_WAY : group->spins;
 
-    if (waiter->began == 0 && waiter->spins < spins) {
-        waiter->spins++;
-        cpu_relax();
+    if (waiter->began != 0 || waiter->spins >= spins)
         return false;
-    }
+    if (++waiter->spins % SPINS_BETWEEN_HOOKS == 0 && waiter->attentive)
+        group->idle(group->idle_arg);
+    else
+        cpu_relax();
+    return true;
+}
+
+bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, uint32_t seen,
+                  _Atomic uint32_t *sleepers)
+{
+    if (waiter_spin(waiter, group))
+        return false;
 
     bool first = waiter->began == 0;
 
@@ -52,7 +61,7 @@ bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, u
             group->idle(group->idle_arg);
     }
 
-    if (!waiter->gives_way && waiter->now - waiter->last_activity < YIELD_NS)
+    if (waiter->attentive || (!waiter->gives_way && waiter->now - waiter->last_activity < YIELD_NS))
         yield(group);
     else if (!group->crowded && clock_now() - waiter->now > BUSY_HOOK_NS)
         waiter->last_activity = waiter->now;

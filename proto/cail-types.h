@@ -2,6 +2,7 @@
 #ifndef CAIL_TYPES_H
 #define CAIL_TYPES_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum cail_collective {
@@ -10,10 +11,19 @@ enum cail_collective {
     CAIL_BCAST,
     CAIL_REDUCE,
     CAIL_ALLGATHER,
-    CAIL_REDUCE_SCATTER, /* into equal blocks */
+    CAIL_REDUCE_SCATTER,
     CAIL_GATHER,
     CAIL_SCATTER,
+    CAIL_BARRIER,
+    CAIL_ALLGATHERV,
+    CAIL_ALLTOALLV,
     CAIL_COLLECTIVE_COUNT
+};
+
+/* Where a buffer has its block for one rank, if the blocks differ. */
+struct cail_block {
+    ptrdiff_t offset; /* in bytes */
+    size_t bytes;
 };
 
 enum cail_type {
@@ -120,6 +130,12 @@ struct cail_limits {
     uint64_t ranks_max;                /* on a node, for a non-blocking call */
 };
 
+/* The same for a collective that has no size on which the ranks agree. */
+struct cail_switches {
+    uint64_t network; /* 1 to offload it for groups that span nodes too */
+    uint64_t ranks_max;
+};
+
 /*
  * Thresholds and algorithms. A call's size is that of the largest buffer of any rank.
  * The library acts on the first group; the second is for callers that have another way to run
@@ -149,13 +165,14 @@ struct cail_tuning {
     uint64_t allreduce_network_min; /* in place of allreduce_min, for groups that span nodes */
     uint64_t allreduce_network_max;
     uint64_t recovery;    /* enum cail_recovery */
-    uint64_t set_limits;  /* bit i: field i is a limit between nodes that someone has set */
+    uint64_t set_limits;  /* bit i: field i is a size limit that someone has set */
     uint64_t collectives; /* to offload: bit i for enum cail_collective i */
 
     uint64_t reserved[1]; /* zero */
 
     /* Releases append here. The library reads none of these from a group's spec. */
-    struct cail_limits reduce, allgather, reduce_scatter, gather, scatter;
+    struct cail_limits reduce, allgather, reduce_scatter, gather, scatter, allgatherv;
+    struct cail_switches barrier, alltoallv;
 };
 
 /* The sizes that are offloaded between nodes. */
@@ -177,7 +194,7 @@ struct cail_tuning {
         .collectives = UINT64_MAX, .reduce = CAIL_ON_ONE_NODE_FROM(32768),                         \
         .allgather = CAIL_ON_ONE_NODE_FROM(32768), .reduce_scatter = CAIL_ON_ONE_NODE_FROM(32768), \
         .gather = CAIL_ON_ONE_NODE_FROM(UINT64_MAX), .scatter = CAIL_ON_ONE_NODE_FROM(UINT64_MAX), \
-        CAIL_NETWORK_DEFAULTS                                                                      \
+        .allgatherv = CAIL_ON_ONE_NODE_FROM(32768), CAIL_NETWORK_DEFAULTS                          \
     }
 
 #endif

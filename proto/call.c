@@ -39,6 +39,7 @@ int call_check(const struct call *call, const struct layout *layout)
     if (!type_has_op(call->type, call->op) || (call->bytes & (type_size(call->type) - 1)) != 0 ||
         (call->algorithm == CAIL_DIRECT && layout->nodes > 1) ||
         (!collective_reduces(row) && call->type != CAIL_UINT8) ||
+        (row->sizing == SIZES_NONE && call->bytes > 0) ||
         call->root >= (collective_has_root(row) ? layout->ranks : 1))
         return -EINVAL;
     if (!algorithm_built(call->algorithm))
@@ -127,6 +128,8 @@ static const char *describe(const struct call *call, char *text, size_t capacity
         snprintf(text, capacity, "%s(count %" PRIu64 ", %s, %s, %s%s)",
                  collective_name(call->collective), call->bytes / type_size(call->type),
                  type_name(call->type), op_name(call->op), root, algorithm_name(call->algorithm));
+    else if (row->sizing != SIZES_SHARED)
+        snprintf(text, capacity, "%s(%s)", row->name, algorithm_name(call->algorithm));
     else
         snprintf(text, capacity, "%s(%" PRIu64 " bytes%s, %s%s)", collective_name(call->collective),
                  call->bytes, collective_has_blocks(row) ? " a block" : "", root,

@@ -20,7 +20,7 @@
 
 /* What all ranks must agree on. Without a reduction, it has CAIL_UINT8 and CAIL_SUM. */
 struct call {
-    uint64_t bytes; /* of one block */
+    uint64_t bytes; /* of one block; of the largest, if they differ */
     uint8_t collective, type, op, algorithm;
     uint32_t root; /* 0 if the collective has none */
 };

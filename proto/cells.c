@@ -91,7 +91,7 @@ static struct move_ends ends_in_cell(const struct cells *cells, enum parties par
                               placement->ranks + placement->first[node] };
 
     for (size_t i = 0; i < ends.count; i++)
-        buffers[i] = (struct blocks){ first.base + i * apart, first.stride };
+        buffers[i] = (struct blocks){ first.base + i * apart, first.stride, NULL };
     return ends;
 }
 
@@ -103,7 +103,7 @@ static size_t column_bytes(const struct cells *cells, uint32_t node)
 
 struct move_ends cells_targets(const struct cells *cells, uint32_t index, struct blocks *buffers)
 {
-    struct blocks first = { cells->area + index * cells->cell_bytes, cells->length };
+    struct blocks first = { cells->area + index * cells->cell_bytes, cells->length, NULL };
 
     if (cells->row->sources == EACH_RANK)
         first.base = block_at(first, cells->local_rank);
@@ -116,7 +116,7 @@ struct move_ends cells_sources(const struct cells *cells, uint32_t index, struct
     /* What a node has for itself stays in the input. */
     size_t start = index == cells->placement.own_node ? 0 : cells->output;
     struct blocks first = { cells->area + start + index * cells->cell_bytes,
-                            column_bytes(cells, index) };
+                            column_bytes(cells, index), NULL };
 
     if (cells->row->targets == EACH_RANK)
         first.base = block_at(first, cells->local_rank);

@@ -22,6 +22,14 @@
     }
 #define LIMIT(field, limit)                                                                        \
     (offsetof(struct cail_tuning, field) + offsetof(struct cail_limits, limit))
+#define SWITCHES(field, network_variable, ranks_variable)                                          \
+    {                                                                                              \
+        [SETTING_NETWORK] = { #field "_network", SWITCH(field, network), network_variable },       \
+        [SETTING_RANKS_MAX] = { "i" #field "_ranks_max", SWITCH(field, ranks_max),                 \
+                                ranks_variable },                                                  \
+    }
+#define SWITCH(field, which)                                                                       \
+    (offsetof(struct cail_tuning, field) + offsetof(struct cail_switches, which))
 #define ALGORITHMS(...) ((const struct named_value[]){ { "auto", CAIL_AUTO }, __VA_ARGS__, { 0 } })
 
 static const char *choose_for_allreduce(struct call *call, const struct layout *layout,
@@ -149,6 +157,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .name = "reduce_scatter",
         .sources = ALL_RANKS,
         .targets = EACH_RANK,
+        .uneven = true,
         .in_place = true,
         .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
         .choose_algorithm = choose_the_only,
@@ -172,6 +181,38 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .choose_algorithm = choose_the_only,
         .settings = LIMITS(scatter, "CAIL_SCATTER_MIN", "CAIL_SCATTER_NETWORK_MIN",
                            "CAIL_SCATTER_NETWORK_MAX", "CAIL_ISCATTER_RANKS_MAX"),
+    },
+    [CAIL_BARRIER] = {
+        .name = "barrier",
+        .sources = ALL_RANKS,
+        .targets = ALL_RANKS,
+        .sizing = SIZES_NONE,
+        .algorithms = ALGORITHMS({ "recursive_doubling", CAIL_RECURSIVE_DOUBLING },
+                                 { "recursive_multiplying", CAIL_RECURSIVE_MULTIPLYING }),
+        .choose_algorithm = choose_for_allreduce,
+        .settings = SWITCHES(barrier, "CAIL_BARRIER_NETWORK", "CAIL_IBARRIER_RANKS_MAX"),
+    },
+    [CAIL_ALLGATHERV] = {
+        .name = "allgatherv",
+        .sources = EACH_RANK,
+        .targets = ALL_RANKS,
+        .uneven = true,
+        .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
+        .choose_algorithm = choose_the_only,
+        .two_ranks_min = 32 * MIB,
+        .settings = LIMITS(allgatherv, "CAIL_ALLGATHERV_MIN", "CAIL_ALLGATHERV_NETWORK_MIN",
+                           "CAIL_ALLGATHERV_NETWORK_MAX", "CAIL_IALLGATHERV_RANKS_MAX"),
+    },
+    [CAIL_ALLTOALLV] = {
+        .name = "alltoallv",
+        .sources = EACH_RANK,
+        .targets = EACH_RANK,
+        .sizing = SIZES_PRIVATE,
+        .uneven = true,
+        .in_place = true,
+        .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
+        .choose_algorithm = choose_the_only,
+        .settings = SWITCHES(alltoallv, "CAIL_ALLTOALLV_NETWORK", "CAIL_IALLTOALLV_RANKS_MAX"),
     },
 };
 

@@ -22,6 +22,13 @@ enum parties {
     ALL_BUT_ROOT, /* only as targets */
 };
 
+/* What the ranks know of the size of a call's blocks. */
+enum sizing {
+    SIZES_SHARED,  /* all know those of all */
+    SIZES_PRIVATE, /* each knows only its own, so they first find the largest */
+    SIZES_NONE,    /* there is no data */
+};
+
 /* What a collective's settings can be for. Sizes are those of call_size(). */
 enum setting_role {
     SETTING_ALGORITHM,   /* forces one */
@@ -29,7 +36,8 @@ enum setting_role {
     SETTING_PRIVATE_MAX, /* so does a larger one of ordinary host memory on one node, */
     SETTING_BLOCK_MAX,   /* or one with larger blocks that would fit in the cache */
     SETTING_NETWORK_MIN, /* between nodes a call runs natively below this size */
-    SETTING_NETWORK_MAX, /* and above this one; every collective has both */
+    SETTING_NETWORK_MAX, /* and above this one */
+    SETTING_NETWORK,     /* in place of both without SIZES_SHARED: a switch */
     SETTING_CROSSOVER,   /* for choose_algorithm() */
     SETTING_RANKS_MAX,   /* with more ranks on a node, a non-blocking call runs natively */
     SETTING_ROLES
@@ -49,6 +57,8 @@ struct size_range {
 struct collective {
     const char *name;
     enum parties sources, targets;
+    enum sizing sizing;
+    bool uneven;   /* its blocks may differ in size and place; a call's bytes are the largest's */
     bool in_place; /* a rank's input and output may start at the same address */
     /* Even a call that stays native makes the ranks agree on their settings, if that is due. */
     bool always_agrees;
@@ -90,7 +100,7 @@ static inline struct extents collective_extents(const struct collective *row, ui
 
 static inline bool collective_reduces(const struct collective *row)
 {
-    return row->sources == ALL_RANKS;
+    return row->sources == ALL_RANKS && row->sizing != SIZES_NONE;
 }
 
 static inline bool collective_has_root(const struct collective *row)
@@ -112,6 +122,8 @@ static inline struct value_type setting_type(const struct collective *row, enum 
 {
     if (role == SETTING_ALGORITHM)
         return (struct value_type){ VALUE_CHOICE, .choices = row->algorithms };
+    if (role == SETTING_NETWORK)
+        return (struct value_type){ .kind = VALUE_SWITCH };
     return (struct value_type){ role == SETTING_RANKS_MAX ? VALUE_COUNT : VALUE_BYTES,
                                 .max = UINT64_MAX };
 }
@@ -124,10 +136,12 @@ static inline uint64_t collective_setting(const struct collective *row, enum set
     return setting->key ? *(const uint64_t *)((const char *)tuning + setting->offset) : otherwise;
 }
 
-/* Its bit in the tuning's set_limits; 0 unless @role is a limit between nodes. */
+/* Its bit in the tuning's set_limits; 0 unless @role is a minimum or a limit between nodes. */
 static inline uint64_t setting_limit_bit(const struct collective *row, enum setting_role role)
 {
-    bool is_limit = role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX;
+    bool is_limit =
+        row->settings[role].key &&
+        (role == SETTING_MIN || role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX);
     return (uint64_t)is_limit << row->settings[role].offset / sizeof(uint64_t);
 }
 

@@ -19,16 +19,34 @@ run_one(const struct moves *moves, size_t row, size_t column, struct executor *e
     const size_t from_block = block_of(to, column), to_block = block_of(from, row);
     const void *sources[fan_in];
     void *targets[fan_out];
+    size_t bytes = moves->bytes;
 
-    for (size_t i = 0; i < fan_in; i++)
+    for (size_t i = 0; i < fan_in; i++) {
         sources[i] = block_at(from->buffers[row + i], from_block);
-    for (size_t i = 0; i < fan_out; i++)
+        bytes = block_length(from->buffers[row + i], from_block, bytes);
+    }
+    for (size_t i = 0; i < fan_out; i++) {
         targets[i] = block_at(to->buffers[column + i], to_block);
+        bytes = block_length(to->buffers[column + i], to_block, bytes);
+    }
+    if (bytes == 0)
+        return 0;
     return run(executor,
                &(struct reduction){ moves->type, moves->op,
-                                    moves->bytes >> __builtin_ctzl(type_size(moves->type)), sources,
+                                    bytes >> __builtin_ctzl(type_size(moves->type)), sources,
                                     fan_in, targets, fan_out,
                                     fan_out - min_size(moves->streamed_targets, fan_out) });
+}
+
+bool moves_transpose(const struct moves *moves)
+{
+    const struct move_ends *from = &moves->sources, *to = &moves->targets;
+    bool transposes =
+        from->separate && to->separate && from->count == to->count && !from->blocks && !to->blocks;
+
+    for (size_t i = 0; transposes && i < from->count; i++)
+        transposes = !from->buffers[i].uneven && !to->buffers[i].uneven;
+    return transposes;
 }
 
 int moves_for_each(const struct moves *moves, struct executor *executor,
@@ -46,7 +64,7 @@ int moves_for_each(const struct moves *moves, struct executor *executor,
 
 static void copy_unless_same(void *to, const void *from, size_t bytes)
 {
-    if (to != from)
+    if (to != from && bytes > 0)
         copy_bytes(to, from, bytes);
 }
 
@@ -96,7 +114,9 @@ static void gather(const struct moves *moves, size_t column)
     const size_t block = block_of(&moves->targets, column), bytes = moves->bytes;
 
     for (size_t left = from.count, i = moves->first_source; left > 0; left--) {
-        copy_unless_same(block_at(to, block_of(&from, i)), block_at(from.buffers[i], block), bytes);
+        const size_t place = block_of(&from, i);
+        copy_unless_same(block_at(to, place), block_at(from.buffers[i], block),
+                         block_length(to, place, block_length(from.buffers[i], block, bytes)));
         i = i + 1 < from.count ? i + 1 : 0;
     }
 }
@@ -144,3 +164,26 @@ static int executor_copy(struct executor *executor, struct blocks to, struct blo
 }
 
 struct executor host_executor = { executor_run, executor_copy };
+
+/* A copy to or from a GPU has a fixed cost, so blocks that follow each other go in one. */
+int blocks_copy(struct executor *executor, struct blocks to, struct blocks from, size_t bytes,
+                size_t count)
+{
+    int r = 0;
+
+    if (!to.uneven && !from.uneven)
+        return executor->copy(executor, to, from, bytes, count);
+    for (size_t i = 0; r == 0 && i < count;) {
+        char *target = block_at(to, i), *source = block_at(from, i);
+        size_t length = 0;
+
+        for (; i < count && block_at(to, i) == target + length &&
+               block_at(from, i) == source + length;
+             i++)
+            length += block_length(to, i, block_length(from, i, bytes));
+        if (length > 0)
+            r = executor->copy(executor, (struct blocks){ target, length, NULL },
+                               (struct blocks){ source, length, NULL }, length, 1);
+    }
+    return r;
+}

@@ -9,11 +9,13 @@
 #include <stdint.h>
 
 #include "proto/reduce/reduce.h"
+#include "proto/sizes.h"
 
-/* A buffer of equally spaced blocks. */
+/* A buffer of equally spaced blocks, or of @uneven ones, which cut a move short where they end. */
 struct blocks {
     char *base;
-    size_t stride;
+    size_t stride; /* of @uneven ones: how many bytes of each to skip */
+    const struct cail_block *uneven;
 };
 
 /* The buffers at one end of some moves. */
@@ -44,23 +46,42 @@ struct moves {
 struct executor {
     /* A target may be a source of the same move, or any buffer of a transpose its own target. */
     int (*run)(struct executor *executor, const struct moves *moves);
-    /* Copy @count blocks of @bytes. On a GPU either side may be pinned host memory. */
+    /* Copy @count even blocks of @bytes. On a GPU either side may be pinned host memory. */
     int (*copy)(struct executor *executor, struct blocks to, struct blocks from, size_t bytes,
                 size_t count);
 };
 
 static inline char *block_at(struct blocks buffer, size_t index)
 {
-    return buffer.base + index * buffer.stride;
+    return buffer.uneven ? buffer.base + buffer.uneven[index].offset + buffer.stride
+                         : buffer.base + index * buffer.stride;
 }
 
-/* Block j of source i goes to block i of target j. In place, two such moves must run as one. */
-static inline bool moves_transpose(const struct moves *moves)
+/* How many of its next @bytes that block has. */
+static inline size_t block_length(struct blocks buffer, size_t index, size_t bytes)
 {
-    const struct move_ends *from = &moves->sources, *to = &moves->targets;
-    return from->separate && to->separate && from->count == to->count && !from->blocks &&
-           !to->blocks;
+    if (!buffer.uneven)
+        return bytes;
+    const size_t whole = buffer.uneven[index].bytes;
+    return min_size(bytes, whole - min_size(whole, buffer.stride));
 }
+
+/* The same blocks without their first @bytes. */
+static inline struct blocks blocks_after(struct blocks buffer, size_t bytes)
+{
+    if (buffer.uneven)
+        buffer.stride += bytes;
+    else
+        buffer.base += bytes;
+    return buffer;
+}
+
+/* The executor's copy, for uneven blocks too. */
+int blocks_copy(struct executor *executor, struct blocks to, struct blocks from, size_t bytes,
+                size_t count);
+
+/* Block j of source i goes to block i of target j. In place, two such moves must run as one. */
+bool moves_transpose(const struct moves *moves);
 
 /* Hand the moves to @run one by one, until it fails. */
 int moves_for_each(const struct moves *moves, struct executor *executor,

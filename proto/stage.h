@@ -20,7 +20,9 @@ static inline struct stage stage_plan(const struct collective *row, struct exten
                                       size_t length)
 {
     size_t input = extents.input * length;
-    size_t output = row->in_place ? 0 : round_up(input, CACHE_LINE);
+    /* Only a transpose can trade blocks in place, and that needs even ones. */
+    bool overlaps = row->in_place && !(row->uneven && row->sources == EACH_RANK);
+    size_t output = overlaps ? 0 : round_up(input, CACHE_LINE);
 
     return (struct stage){ extents, length, output,
                            max_size(input, output + extents.output * length), NULL };
@@ -28,22 +30,22 @@ static inline struct stage stage_plan(const struct collective *row, struct exten
 
 static inline struct blocks stage_input(const struct stage *stage)
 {
-    return (struct blocks){ stage->area, stage->length };
+    return (struct blocks){ stage->area, stage->length, NULL };
 }
 
 static inline struct blocks stage_output(const struct stage *stage)
 {
-    return (struct blocks){ stage->area + stage->output, stage->length };
+    return (struct blocks){ stage->area + stage->output, stage->length, NULL };
 }
 
 static inline int stage_load(const struct stage *stage, struct executor *copier, struct blocks from)
 {
-    return copier->copy(copier, stage_input(stage), from, stage->length, stage->extents.input);
+    return blocks_copy(copier, stage_input(stage), from, stage->length, stage->extents.input);
 }
 
 /* Only the first @bytes of each block. */
 static inline int stage_store(const struct stage *stage, struct executor *copier, struct blocks to,
                               size_t bytes)
 {
-    return copier->copy(copier, to, stage_output(stage), bytes, stage->extents.output);
+    return blocks_copy(copier, to, stage_output(stage), bytes, stage->extents.output);
 }

@@ -31,6 +31,20 @@
     ROW(X, suffix, Scatter, Iscatter, call_scatter,                                                \
         const void *, count, MPI_Datatype, void *, count, MPI_Datatype, int, MPI_Comm)
 
+/* Those with arrays of counts have a handler for each type of array. */
+#define UNEVEN_COLLECTIVES(ROW, X, suffix, count, displacement)                                    \
+    ROW(X, suffix, Allgatherv, Iallgatherv, call_allgatherv##suffix,                               \
+        const void *, count, MPI_Datatype, void *, const count *, const displacement *,            \
+        MPI_Datatype, MPI_Comm)                                                                    \
+    ROW(X, suffix, Alltoallv, Ialltoallv, call_alltoallv##suffix,                                  \
+        const void *, const count *, const displacement *, MPI_Datatype,                           \
+        void *, const count *, const displacement *, MPI_Datatype, MPI_Comm)                       \
+    ROW(X, suffix, Reduce_scatter, Ireduce_scatter, call_reduce_scatter##suffix,                   \
+        const void *, void *, const count *, MPI_Datatype, MPI_Op, MPI_Comm)
+
+/* Those with no count have no large-count form. */
+#define UNCOUNTED_COLLECTIVES(ROW, X) ROW(X, , Barrier, Ibarrier, call_barrier, MPI_Comm)
+
 #define FORMS(X, suffix, blocking, nonblocking, handler, ...)                                      \
     X(BLOCKING, blocking, suffix, handler, __VA_ARGS__)                                            \
     X(NONBLOCKING, nonblocking, suffix, handler, __VA_ARGS__, MPI_Request *)
@@ -40,6 +54,9 @@
 #define INTERCEPTED(X)                                                                             \
     COLLECTIVES(FORMS, X, , int)                                                                   \
     LARGE_COUNT_COLLECTIVES(X)                                                                     \
+    UNEVEN_COLLECTIVES(FORMS, X, , int, int)                                                       \
+    UNEVEN_COLLECTIVES(FORMS, X, _c, MPI_Count, MPI_Aint)                                          \
+    UNCOUNTED_COLLECTIVES(FORMS, X)                                                                \
     X(THEN, Init, , runtime_initialized, int *, char ***)                                          \
     X(THEN, Init_thread, , runtime_initialized, int *, char ***, int, int *)                       \
     X(THEN, Finalize, , runtime_finalized, )                                                       \

@@ -29,6 +29,7 @@ module_sources = \
 	shim/describe/buffer.c shim/describe/buffer.h \
 	shim/describe/call.c shim/describe/call.h \
 	shim/describe/types.c shim/describe/types.h \
+	shim/describe/uneven.c shim/describe/uneven.h \
 	shim/execute/blocking.c shim/execute/blocking.h \
 	shim/execute/native.c shim/execute/native.h \
 	shim/execute/nonblocking.c shim/execute/nonblocking.h \
@@ -40,8 +41,10 @@ module_sources = \
 	shim/mpi/memory.c shim/mpi/memory.h \
 	shim/route/agreement.c shim/route/agreement.h \
 	shim/route/connection.c shim/route/connection.h \
+	shim/route/ranges.c shim/route/ranges.h \
 	shim/route/route.c shim/route/route.h \
-	shim/route/settings.c shim/route/settings.h
+	shim/route/settings.c shim/route/settings.h \
+	shim/route/small_calls.h
 module_cflags = $(AM_CFLAGS) -fvisibility=hidden -fno-plt
 # $ORIGIN finds libcail-client.so in a tree that was moved. The loader reads 16 bytes after the $,
 # which valgrind reports unless the path is that long.

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "proto/clock.h"
+#include "proto/sizes.h"
 #include "shim/log.h"
 
 enum counter {
@@ -43,7 +44,7 @@ void report_offloaded(const struct mpi_call *call, double started)
     if (!enabled)
         return;
     counters[call->collective][CALLS]++;
-    counters[call->collective][BYTES] += call->size;
+    counters[call->collective][BYTES] += call->size ?: max_size(call->send.bytes, call->recv.bytes);
     counters[call->collective][NANOSECONDS] += (uint64_t)((clock_seconds() - started) * 1e9);
 }
 

@@ -184,14 +184,21 @@ static int deliver(const struct arguments *arguments, json_t *report)
     return code;
 }
 
+static bool has_limits(unsigned collective)
+{
+    return collectives[collective].settings[SETTING_MIN].key;
+}
+
 static int measure(const struct benchmark *benchmark, unsigned collective, json_t *report)
 {
     json_auto_t *timings = NULL;
-    size_t index;
+    size_t index, count = 0;
 
-    fprintf(stderr, "[%u/%d] Measuring %s with %lld ranks, up to %s\n", collective + 1,
-            CAIL_COLLECTIVE_COUNT, collective_name(collective), get_integer(report, "ranks"),
-            format_bytes((double)benchmark->max_bytes).text);
+    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        count += has_limits(i);
+    fprintf(stderr, "[%zu/%zu] Measuring %s with %lld ranks, up to %s\n",
+            json_object_size(get(report, "measured")) + 1, count, collective_name(collective),
+            get_integer(report, "ranks"), format_bytes((double)benchmark->max_bytes).text);
     int code = benchmark_collective(benchmark, collective_name(collective), &timings);
     if (code != EXIT_OK)
         return code;
@@ -214,7 +221,8 @@ int tune_collectives(const struct arguments *arguments, const struct benchmark *
 
     json_object_update_new(report, json_pack("{s{}s{}s{}}", "measured", "settings", "losses"));
     for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT && code == EXIT_OK; i++)
-        code = measure(benchmark, i, report);
+        if (has_limits(i))
+            code = measure(benchmark, i, report);
     if (size_of(get(report, "settings.allreduce_min")) > config_defaults.tuning.allreduce_min)
         json_object_set_new(get(report, "settings"), "allreduce_min_spans_nodes", json_false());
     return code == EXIT_OK ? deliver(arguments, report) : code;

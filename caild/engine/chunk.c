@@ -24,6 +24,7 @@ static void chunk_free(struct chunk *chunk)
     free(chunk->targets);
     free(chunk->runs);
     free(chunk->schedules);
+    free(chunk->tables);
     free(chunk);
 }
 
@@ -179,18 +180,43 @@ static size_t longest_length(const struct pipeline *pipeline, size_t usual)
     return length;
 }
 
+/* Only on one node, so a buffer has no more blocks than the chunk has members. */
+static int resolve_uneven(struct chunk *chunk, const struct member *member,
+                          struct reference reference, size_t count, struct side *ret_side,
+                          struct error *err)
+{
+    const size_t room = chunk->capacity, index = (size_t)(ret_side - chunk->sides);
+
+    if (!chunk->tables)
+        chunk->tables = calloc(2 * room * room, sizeof(*chunk->tables));
+    if (!chunk->tables)
+        return error_set(err, -ENOMEM, "caild is out of memory");
+    chunk->uneven = true;
+    int r = client_memory_resolve_uneven(member->memory, reference, count,
+                                         chunk->tables + index * room, ret_side, err);
+    if (r == 0)
+        ret_side->reachable = ret_side->blocks =
+            blocks_after(ret_side->blocks, chunk->pipeline->offset);
+    return r;
+}
+
 static int resolve_side(struct chunk *chunk, const struct member *member,
                         struct reference reference, size_t count, struct side *ret_side,
                         struct error *err)
 {
     const struct descriptor *piece = &member->piece;
     size_t stride = reference.space == SPACE_STAGING ? piece->length : piece->call.bytes;
+    int r;
 
     if (count == 0)
         return 0;
-    reference.offset += chunk->pipeline->offset - piece->offset;
-    int r = client_memory_resolve(member->memory, reference, chunk->length, stride, count, ret_side,
+    if (reference.table != 0) {
+        r = resolve_uneven(chunk, member, reference, count, ret_side, err);
+    } else {
+        reference.offset += chunk->pipeline->offset - piece->offset;
+        r = client_memory_resolve(member->memory, reference, chunk->length, stride, count, ret_side,
                                   err);
+    }
     return r < 0 ? error_set(err, r, "rank %u: %s", member->rank, err->text) : 0;
 }
 
@@ -207,7 +233,7 @@ int chunk_cut(struct pipeline *pipeline, struct chunk **ret_chunk, struct error 
     chunk->pipeline = pipeline;
     chunk->members = first->piece.window.bytes > 0 ? 0 : pipeline->posters;
     chunk->stage = CHUNK_NEW;
-    chunk->failed = false;
+    chunk->failed = chunk->uneven = false;
     chunk->busy_gpus = 0;
     chunk->call = pipeline->call;
     chunk->position = pipeline->cut;

@@ -58,6 +58,8 @@ struct chunk {
     struct blocks *sources, *targets; /* for its moves */
     struct run *runs;
     struct cached_schedule *schedules;
+    struct cail_block *tables; /* NULL until it is needed: @capacity blocks for each side */
+    bool uneven;               /* a side has its table there */
 
     /* While it is with a channel, these and runs[0] are that thread's. */
     struct exchange *exchange;

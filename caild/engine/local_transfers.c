@@ -47,8 +47,8 @@ static int meet(struct run *run, const struct step *step, struct region *region,
         return -EDEADLK;
 
     bool sending = step->kind == STEP_SEND;
-    struct blocks to = { sending ? run_address(peer, other->to) : data, bytes };
-    struct blocks from = { sending ? data : run_address(peer, other->from), bytes };
+    struct blocks to = { sending ? run_address(peer, other->to) : data, bytes, NULL };
+    struct blocks from = { sending ? data : run_address(peer, other->from), bytes, NULL };
     int r = run->executor->copy(run->executor, to, from, bytes, 1);
 
     if (r < 0)

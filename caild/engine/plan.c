@@ -40,7 +40,7 @@ static int run_ranks(struct chunk *chunk, char *areas, size_t area_bytes)
         struct run *run = &chunk->runs[i];
         run->executor = executor;
         run->area = areas + i * area_bytes;
-        r = executor->copy(executor, (struct blocks){ run->area, chunk->length },
+        r = executor->copy(executor, (struct blocks){ run->area, chunk->length, NULL },
                            sides[2 * i].reachable, chunk->length, sides[2 * i].count);
     }
     if (r == 0)
@@ -49,7 +49,7 @@ static int run_ranks(struct chunk *chunk, char *areas, size_t area_bytes)
         r = run_copy_own_cell(&chunk->runs[i], i, chunk->schedules[i].shape.count);
     for (size_t i = 0; r == 0 && i < chunk->members; i++)
         r = executor->copy(executor, sides[2 * i + 1].reachable,
-                           (struct blocks){ run_output(&chunk->runs[i]), chunk->length },
+                           (struct blocks){ run_output(&chunk->runs[i]), chunk->length, NULL },
                            chunk->length, sides[2 * i + 1].count);
     return r;
 }

@@ -12,6 +12,9 @@ static bool piece_is_valid(const struct pipeline *pipeline, const struct member 
         return false;
     if (piece->offset > 0 && !call_equal(call, &pipeline->call))
         return false;
+    if ((piece->send.table != 0 || piece->recv.table != 0) &&
+        (!call_row(call)->uneven || call->algorithm != CAIL_DIRECT))
+        return false;
     if (piece->window.bytes > 0 &&
         (member != pipeline->members || layout->nodes == 1 || piece->length == 0 ||
          piece->length > call_chunk_bytes(call, layout)))

@@ -40,16 +40,18 @@ static int take_step(struct run *run, const struct step *step, size_t element_by
     case STEP_RECEIVE:
         return start_transfer(run, step, step->to, bytes);
     case STEP_REDUCE: {
-        struct moves move = { .sources = { (const struct blocks[]){ { from, 0 }, { with, 0 } }, 2 },
-                              .targets = { &(struct blocks){ to, 0 }, 1 },
-                              .bytes = bytes,
-                              .type = run->type,
-                              .op = run->op };
+        struct moves move = {
+            .sources = { (const struct blocks[]){ { from, 0, NULL }, { with, 0, NULL } }, 2 },
+            .targets = { &(struct blocks){ to, 0, NULL }, 1 },
+            .bytes = bytes,
+            .type = run->type,
+            .op = run->op
+        };
         return run->executor->run(run->executor, &move);
     }
     case STEP_COPY:
-        return run->executor->copy(run->executor, (struct blocks){ to, bytes },
-                                   (struct blocks){ from, bytes }, bytes, 1);
+        return run->executor->copy(run->executor, (struct blocks){ to, bytes, NULL },
+                                   (struct blocks){ from, bytes, NULL }, bytes, 1);
     case STEP_WAIT:
         break;
     }
@@ -79,7 +81,7 @@ int run_copy_own_cell(const struct run *run, size_t participant, size_t count)
 
     if (run->schedule->output == 0)
         return 0;
-    return run->executor->copy(run->executor,
-                               (struct blocks){ run_output(run) + participant * bytes, bytes },
-                               (struct blocks){ run->area + participant * bytes, bytes }, bytes, 1);
+    return run->executor->copy(
+        run->executor, (struct blocks){ run_output(run) + participant * bytes, bytes, NULL },
+        (struct blocks){ run->area + participant * bytes, bytes, NULL }, bytes, 1);
 }

@@ -56,7 +56,7 @@ static void choose_gpus(struct chunk *chunk, const struct owners *owners, size_t
 {
     const struct pipeline *pipeline = chunk->pipeline;
     size_t blocks = call_blocks(&chunk->call, &pipeline->rank_map->layout);
-    size_t wanted = chunks_within(blocks * chunk->length, SLICE_BYTES_MIN);
+    size_t wanted = chunk->uneven ? 1 : chunks_within(blocks * chunk->length, SLICE_BYTES_MIN);
     size_t first = pipeline->offset / usual_length;
 
     for (size_t i = 0; i < owners->count && chunk->slices < wanted; i++) {

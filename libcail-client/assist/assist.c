@@ -10,13 +10,16 @@
 #include "libcail-client/assist/window.h"
 #include "proto/shm/progress.h"
 
+/* In a call this small, a rank that waits stays attentive. */
+#define ATTENTIVE_BYTES_MAX (32 * KIB)
+
 enum offer {
     OFFER_STAGED = 1 << 0,  /* the first round's data is in place */
     OFFER_SHARED = 1 << 1,  /* the mailbox describes both buffers */
     OFFER_DECLINE = 1 << 2, /* staging this much would be slower than the caller's own way */
     OFFER_DAEMON = 1 << 3,  /* device memory, or no scratch area */
     OFFER_STOPPED = 1 << 4,
-    OFFER_UNSTAGED = 1 << 5, /* the pair buffers are swapped, and are filled after this step */
+    OFFER_UNSTAGED = 1 << 5, /* the pair buffers can only be filled after this step */
 };
 
 /* Native MPI copies once, not twice. That wins for large blocks, until memory is the limit. */
@@ -76,9 +79,10 @@ static uint32_t make_offer(const struct rounds *rounds, bool possible, struct ma
     if (!shared && would_decline(rounds))
         return OFFER_DECLINE;
 
-    /* Shared buffers need the scratch area too, should another rank's be ordinary. */
-    bool needs_scratch =
-        rounds->scratch.half > 0 || rounds->scratch.pair_buffer > 0 || rounds->slots > 0;
+    /* Shared buffers need it for their views, and an unsized call should another rank's be larger.
+     */
+    bool needs_scratch = rounds->scratch.half > 0 || rounds->scratch.pair_buffer > 0 ||
+                         rounds->slots > 0 || shared || rounds->operation->unsized;
     if (needs_scratch)
         barrier_catch_up(group, 0);
     *ret_has_scratch = needs_scratch && scratch_take(group, &rounds->scratch);
@@ -89,7 +93,8 @@ static uint32_t make_offer(const struct rounds *rounds, bool possible, struct ma
         return OFFER_SHARED | expose_buffers(rounds, mailbox);
 
     uint32_t flags = group->layout.nodes > 1 ? expose_window(rounds, mailbox) : 0;
-    if (rounds->scratch.pair_buffer > 0 && group->pair_buffers_swapped)
+    if (rounds->scratch.pair_buffer > 0 &&
+        (group->pair_buffers_swapped || rounds->operation->unsized))
         return OFFER_UNSTAGED | flags;
     rounds_stage(rounds, 0);
     return OFFER_STAGED | flags;
@@ -128,6 +133,44 @@ static uint32_t read_offers(struct cail_group *group)
     return offers;
 }
 
+/* Over all ranks these add up to 0 if each block's source and target agree on its length. */
+static uint32_t checksum(const struct cail_group *group, const struct operation *operation)
+{
+    const struct cail_block *send = operation->send.layout.uneven;
+    const struct cail_block *recv = operation->recv.layout.uneven;
+    const size_t ranks = group->layout.ranks, own = group->rank;
+    size_t sum = 0;
+
+    for (size_t rank = 0; send && recv && rank < ranks; rank++)
+        sum += send[rank].bytes * (2 * (own * ranks + rank) + 1) -
+               recv[rank].bytes * (2 * (rank * ranks + own) + 1);
+    return (uint32_t)sum;
+}
+
+/* The same for an unsized call. On one node, its size is then known, and it is planned again. */
+static uint32_t read_unsized_offers(struct rounds *rounds)
+{
+    struct cail_group *group = rounds->group;
+    struct operation *operation = rounds->operation;
+    uint32_t offers = 0, sum = 0;
+    uint64_t largest = 0;
+
+    for (uint32_t local = 0; local < group->local_size; local++) {
+        const struct mailbox *mailbox = mailbox_at(&group->members[local], group->sequence);
+        if (mailbox->call.collective != operation->call.collective)
+            return read_offers(group);
+        offers |= mailbox->offer;
+        sum += mailbox->call.root;
+        largest = max_size(largest, mailbox->call.bytes);
+    }
+    if (group->layout.nodes > 1)
+        return offers;
+    operation->call.bytes = max_size(largest, 1);
+    operation->unsized = false;
+    rounds_plan(rounds, group, operation);
+    return sum == 0 ? offers : (offers & ~(uint32_t)OFFER_DAEMON) | OFFER_DECLINE;
+}
+
 static int act_on_offers(const struct rounds *rounds, uint32_t offers, uint32_t flags)
 {
     if (offers & OFFER_STOPPED)
@@ -158,44 +201,63 @@ static int act_on_offers(const struct rounds *rounds, uint32_t offers, uint32_t 
 }
 
 /* Just before the step: waiting ranks take the cache line back between stores that lie apart. */
-static void fill_mailbox(struct mailbox *mailbox, const struct rounds *rounds, uint32_t offer)
+static void fill_mailbox(struct mailbox *mailbox, const struct rounds *rounds, uint32_t offer,
+                         uint32_t sum)
 {
     mailbox->offer = offer;
     mailbox->call = rounds->operation->call;
+    if (rounds->operation->unsized)
+        mailbox->call.root = sum;
 }
 
 /* Without @possible the ranks still take the step, to meet one that disagrees about the call. */
-static int negotiate(const struct rounds *rounds, bool possible, struct mailbox *mailbox,
+static int negotiate(struct rounds *rounds, bool possible, struct mailbox *mailbox,
                      bool *ret_has_scratch)
 {
     struct cail_group *group = rounds->group;
+    const bool unsized = rounds->operation->unsized;
+    const uint32_t sum = unsized ? checksum(group, rounds->operation) : 0;
 
     uint32_t offer = make_offer(rounds, possible, mailbox, ret_has_scratch);
-    fill_mailbox(mailbox, rounds, offer | attach_news(group));
+    fill_mailbox(mailbox, rounds, offer | attach_news(group), sum);
     if (barrier(group) < 0)
         return -ECANCELED;
 
-    uint32_t offers = read_offers(group);
+    uint32_t offers = unsized ? read_unsized_offers(rounds) : read_offers(group);
     uint32_t flags = offers & ATTACH_FLAGS;
     if (flags != 0)
         attach_hear_news(group, flags, *ret_has_scratch);
     return act_on_offers(rounds, offers ^ flags, flags);
 }
 
-/* The root's offer alone decides, so a stop fails the same call on all ranks. */
-static int follow_root(const struct rounds *rounds, struct mailbox *mailbox)
+/*
+ * The offer of a single source decides for all, so a stop fails the same call on every rank.
+ * Several sources hear nothing from each other. They need no daemon, so they go on after a stop,
+ * and the next call of another kind fails.
+ */
+static int run_ahead(const struct rounds *rounds, struct mailbox *mailbox)
 {
     struct cail_group *group = rounds->group;
-    const uint32_t root = rounds->operation->call.root;
+    struct operation *operation = rounds->operation;
+    const struct rank_range sources = rounds_sources(rounds);
+    const bool single = rounds->row->sources == THE_ROOT;
+    const bool stopped = single ? has_stopped(group) : operation->failed;
+    uint32_t offers = 0;
 
-    uint32_t offer = has_stopped(group) ? OFFER_STOPPED : OFFER_STAGED;
-    if (offer == OFFER_STAGED)
+    if (!stopped)
         rounds_stage(rounds, 0);
-    fill_mailbox(mailbox, rounds, offer);
-    if (barrier_follow(group, root) < 0 || !calls_agree(group, root, group->local_rank) ||
-        mailbox_at(&group->members[root], group->sequence)->offer != OFFER_STAGED)
+    fill_mailbox(mailbox, rounds, stopped ? OFFER_STOPPED : OFFER_STAGED, 0);
+    if (barrier_follow(group, sources) < 0)
         return -ECANCELED;
-    return rounds->operation->failed ? -EIO : rounds_run(rounds);
+    for (uint32_t local = sources.first; local < sources.end; local++) {
+        if (!calls_agree(group, local, group->local_rank))
+            return -ECANCELED;
+        offers |= mailbox_at(&group->members[local], group->sequence)->offer;
+    }
+    if ((offers & OFFER_STOPPED) && single)
+        return -ECANCELED;
+    operation->failed |= (offers & OFFER_STOPPED) != 0;
+    return rounds_run(rounds) ?: operation->failed ? -EIO : 0;
 }
 
 int assist_call(struct cail_group *group, struct operation *operation)
@@ -206,8 +268,10 @@ int assist_call(struct cail_group *group, struct operation *operation)
     bool has_scratch = false;
 
     operation->path = PATH_ASSISTED_STAGED;
+    group->attentive = group->idle && group->layout.nodes == 1 &&
+                       (operation->size < ATTENTIVE_BYTES_MAX || operation->unsized);
     int r = assist_runs_ahead(group, &operation->call)
-                ? follow_root(&rounds, mailbox)
+                ? run_ahead(&rounds, mailbox)
                 : negotiate(&rounds, possible, mailbox, &has_scratch);
 
     /* Release, with evict_user(): this rank has done with the others' scratch areas. */

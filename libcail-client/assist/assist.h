@@ -9,17 +9,17 @@
 #define ASSIST_NEEDS_DAEMON 1
 
 /*
- * Whether the root leaves the call's data in its mailbox and goes on, and the other ranks wait for
- * the root alone. Nothing can be negotiated then: each rank must bring host memory.
+ * Whether the sources leave the call's data for the targets and go on, and the targets wait for the
+ * sources alone. Nothing can be negotiated then: each rank must bring host memory.
  */
 static inline bool assist_runs_ahead(const struct cail_group *group, const struct call *call)
 {
-    return call_row(call)->sources == THE_ROOT && group->assist && call->algorithm == CAIL_DIRECT &&
-           call_size(call, &group->layout) <= MAILBOX_PAYLOAD;
+    return collective_has_root(call_row(call)) &&
+           call->bytes <= cail_group_ahead_max(group, call->collective);
 }
 
 /*
  * 0, ASSIST_NEEDS_DAEMON, -EOPNOTSUPP or -ECANCELED: the same on all the node's ranks.
- * -EIO if this rank cannot take the data of a root that has gone on.
+ * -EIO if a call that runs ahead has failed on this rank, or on one of several sources.
  */
 int assist_call(struct cail_group *group, struct operation *operation);

@@ -64,18 +64,29 @@ static uint32_t post(struct cail_group *group, enum manner manner)
     return sequence;
 }
 
+/* It looks at every mailbox, so that their cache misses overlap. */
+static inline bool have_posted(const struct cail_group *group, uint32_t first, uint32_t end,
+                               uint32_t sequence)
+{
+    bool all = true;
+
+    for (uint32_t i = first; i < end; i++)
+        all &= has_posted(&group->members[i], sequence);
+    return all;
+}
+
 /* Wait for local ranks @first to @end - 1. */
 static inline int await_ranks(struct cail_group *group, uint32_t first, uint32_t end,
                               uint32_t sequence, enum manner manner)
 {
-    struct waiter waiter = { .gives_way = manner == GIVING_WAY };
-    bool all_posted = true;
+    struct waiter waiter = { .gives_way = manner == GIVING_WAY, .attentive = group->attentive };
     int r = 0;
 
-    /* Look at every mailbox before waiting for any, so that their cache misses overlap. */
-    for (uint32_t i = first; i < end; i++)
-        all_posted &= has_posted(&group->members[i], sequence);
-    for (uint32_t i = first; !all_posted && (r == 0 || manner != HASTY) && i < end; i++)
+    do {
+        if (have_posted(group, first, end, sequence))
+            return 0;
+    } while (waiter_spin(&waiter, group));
+    for (uint32_t i = first; (r == 0 || manner != HASTY) && i < end; i++)
         r = await_member(group, &group->members[i], sequence, &waiter) ?: r;
 
     if (waiter.began != 0)
@@ -87,13 +98,19 @@ void barrier_catch_up(struct cail_group *group, uint32_t lag)
 {
     if (group->sequence - group->synced <= lag)
         return;
+    /* More than is needed, if it is there, so that a rank does not have to look at every step. */
+    group->synced = group->sequence - lag / 2;
+    if (have_posted(group, 0, group->local_size, group->synced))
+        return;
     group->synced = group->sequence - lag;
     await_ranks(group, 0, group->local_size, group->synced, PATIENT);
 }
 
-int barrier_follow(struct cail_group *group, uint32_t local)
+int barrier_follow(struct cail_group *group, struct rank_range ranks)
 {
-    return await_ranks(group, local, local + 1, post(group, HASTY), HASTY);
+    barrier_next_mailbox(group);
+    int r = await_ranks(group, ranks.first, ranks.end, post(group, HASTY), HASTY);
+    return group->deserted ? -ECANCELED : r;
 }
 
 int barrier(struct cail_group *group)

@@ -1,8 +1,8 @@
 /*
  * The steps of assisted calls, each with a sequence number. A rank fills its mailbox and scratch
  * half for the next step, posts the step, and waits for the ranks that it reads from. Whoever has
- * posted a step has finished reading the one before. So a mailbox is free again when all are less
- * than MAILBOXES - 1 steps behind, and a half when none is behind.
+ * posted a step has finished reading the one before. So one of n buffers that are used in turn is
+ * free again when all are less than n - 1 steps behind.
  */
 #pragma once
 
@@ -10,23 +10,35 @@
 
 static inline struct mailbox *mailbox_at(const struct local_member *member, uint32_t sequence)
 {
-    return &member->control->mailboxes[sequence % MAILBOXES];
+    return &member->mailboxes[sequence & (member->mailbox_count - 1)];
 }
 
 /* Wait until no living rank is more than @lag steps behind this one. */
 void barrier_catch_up(struct cail_group *group, uint32_t lag);
 
+/* Wait until the next step's is free, of @count buffers that are used in turn. */
+static inline void barrier_await_turn(struct cail_group *group, uint32_t count)
+{
+    if (group->sequence - group->synced > count - 2)
+        barrier_catch_up(group, count - 2);
+}
+
 /* This rank's mailbox for the next step, once it is free. */
 static inline struct mailbox *barrier_next_mailbox(struct cail_group *group)
 {
-    /* More than is needed, so that a rank that runs ahead does not look at every call. */
-    if (group->sequence - group->synced >= MAILBOXES - 1)
-        barrier_catch_up(group, MAILBOXES / 2);
-    return mailbox_at(&group->members[group->local_rank], group->sequence + 1);
+    const struct local_member *self = &group->members[group->local_rank];
+
+    barrier_await_turn(group, self->mailbox_count);
+    return mailbox_at(self, group->sequence + 1);
 }
 
-/* Post the next step and wait for the rank at @local alone. -ECANCELED if it has died. */
-int barrier_follow(struct cail_group *group, uint32_t local);
+/* The local ranks from @first to @end - 1. */
+struct rank_range {
+    uint32_t first, end;
+};
+
+/* Post the next step and wait for @ranks alone. -ECANCELED if a rank has died. */
+int barrier_follow(struct cail_group *group, struct rank_range ranks);
 
 /* Post the next step and wait for the other ranks. -ECANCELED if one has died. */
 int barrier(struct cail_group *group);

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "libcail-client/assist/barrier.h"
+#include "libcail-client/assist/assist.h"
 #include "libcail-client/assist/window.h"
 
 /* Past this much data on the node, results would only push useful lines out of the cache. */
@@ -12,6 +12,13 @@
 #define WHOLE_BYTES_MAX (13 * KIB)
 /* For smaller blocks, pair buffers are not worth an extra step in every other call. */
 #define PAIR_BYTES_MIN 256
+/* Where the ranks must first find the size, they cost that step in every call. */
+#define UNSIZED_PAIR_BYTES_MIN KIB
+/* Above what an MPI sends without waiting for the receiver. Past this, one rank reduces too slowly.
+ */
+#define EAGER_BYTES (8 * KIB)
+/* What a call without a reduction may have in all. It takes half of the outbox's slots. */
+#define AHEAD_BYTES_MAX ((size_t)OUTBOX_SLOTS / 2 * OUTBOX_SLOT_BYTES)
 /* Below this, a second step costs more than a second copy. */
 #define SHARE_BYTES_MIN 4096
 
@@ -27,16 +34,59 @@ static void plan_slices(struct rounds *rounds, size_t round)
         share_of(rounds->round, rounds->group->local_size);
 }
 
+size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective collective)
+{
+    const struct collective *row = &collectives[collective % CAIL_COLLECTIVE_COUNT];
+    const size_t ranks = group->layout.ranks;
+
+    if (!cail_group_assists(group) || !collective_has_root(row))
+        return 0;
+    if (!group->has_outboxes)
+        return row->targets == EACH_RANK ? MAILBOX_PAYLOAD / ranks : MAILBOX_PAYLOAD;
+    if (collective_reduces(row))
+        return EAGER_BYTES;
+    if (row->sources == EACH_RANK)
+        return max_size(EAGER_BYTES, AHEAD_BYTES_MAX / ranks);
+    return row->targets == EACH_RANK ? AHEAD_BYTES_MAX / ranks : AHEAD_BYTES_MAX;
+}
+
+/* In a few rounds, so that the targets copy one out while the sources copy the next in. */
+static void plan_one_way(struct rounds *rounds, size_t blocks)
+{
+    const size_t bytes = rounds->operation->call.bytes;
+    const size_t slot = min_size(max_size(round_up(bytes * blocks / 4, CACHE_LINE), EAGER_BYTES),
+                                 OUTBOX_SLOT_BYTES);
+
+    rounds->one_way = true;
+    rounds->round = min_size(bytes, slot / blocks);
+    rounds->may_share = true;
+}
+
+static bool goes_one_way(const struct rounds *rounds)
+{
+    const struct collective *row = rounds->row;
+
+    return rounds->group->has_outboxes && collective_has_root(row) &&
+           ((!collective_reduces(row) && row->targets != EACH_RANK) ||
+            assist_runs_ahead(rounds->group, &rounds->operation->call));
+}
+
 static void plan_one_node(struct rounds *rounds)
 {
     const struct operation *operation = rounds->operation;
     const size_t bytes = operation->call.bytes, ranks = rounds->group->local_size;
     const bool personal = rounds->row->targets == EACH_RANK;
     const size_t input = personal ? bytes * ranks : bytes;
+    const size_t pair_bytes_min =
+        rounds->row->sizing == SIZES_PRIVATE
+            ? min_size(UNSIZED_PAIR_BYTES_MIN, rounds->group->half_bytes / ranks)
+            : PAIR_BYTES_MIN;
 
     if (input <= MAILBOX_PAYLOAD)
         return;
-    if (personal && bytes >= PAIR_BYTES_MIN) {
+    if (goes_one_way(rounds)) {
+        plan_one_way(rounds, personal ? ranks : 1);
+    } else if (personal && bytes >= pair_bytes_min) {
         rounds->round = min_size(bytes, max_size(ROUND_BYTES / ranks, SLICE_MIN));
         rounds->scratch.pair_buffer = rounds->round = round_up(rounds->round, CACHE_LINE);
         /* In place, a rank would overwrite a block that its target has not read yet. */
@@ -53,6 +103,8 @@ static void plan_one_node(struct rounds *rounds)
         rounds->scratch.half = rounds->round = min_size(bytes, rounds->group->half_bytes);
         rounds->may_share = bytes >= SHARE_BYTES_MIN;
     }
+    /* A rank does not know where another's uneven blocks lie. */
+    rounds->may_share &= !operation_is_uneven(operation);
 }
 
 bool rounds_plan(struct rounds *rounds, struct cail_group *group, struct operation *operation)
@@ -71,7 +123,7 @@ bool rounds_plan(struct rounds *rounds, struct cail_group *group, struct operati
         return true;
     }
     /* The ranks reduce into a window of one cell only. */
-    if (group->layout.nodes == 1 || call->bytes == 0 ||
+    if (group->layout.nodes == 1 || rounds->row->sizing != SIZES_SHARED || call->bytes == 0 ||
         (collective_reduces(rounds->row) && collective_has_blocks(rounds->row)))
         return false;
     rounds->round = min_size(call->bytes, call_chunk_bytes(call, &group->layout));
@@ -95,39 +147,80 @@ static size_t block_for(const struct rounds *rounds, uint32_t local)
     return rounds->row->targets == EACH_RANK ? local : 0;
 }
 
-static char *input_for(const struct rounds *rounds, char *send, uint32_t local, struct extent part)
-{
-    return send + block_for(rounds, local) * rounds->operation->call.bytes + part.offset;
-}
-
 /* Where @local leaves data for all ranks to read at @sequence. */
 static char *outbox(const struct rounds *rounds, uint32_t local, uint32_t sequence)
 {
     const struct local_member *member = &rounds->group->members[local];
+
+    if (rounds->one_way)
+        return member->outbox->slots[sequence % OUTBOX_SLOTS];
     return rounds->scratch.half > 0 ? scratch_half(rounds->group, member, sequence)
                                     : (char *)mailbox_at(member, sequence)->payload;
+}
+
+/* A rank that did not know the call's size has laid out its blocks by its own largest. */
+static char *find_unsized_block(const struct cail_group *group, uint32_t local)
+{
+    const struct local_member *member = &group->members[local];
+    struct mailbox *mailbox = mailbox_at(member, group->sequence);
+    const size_t largest = mailbox->call.bytes;
+
+    return (largest * group->local_size > MAILBOX_PAYLOAD
+                ? scratch_half(group, member, group->sequence)
+                : (char *)mailbox->payload) +
+           group->local_rank * largest;
+}
+
+static void stage_whole(const struct rounds *rounds, size_t offset)
+{
+    struct cail_group *group = rounds->group;
+    const struct buffer *send = &rounds->operation->send;
+    const size_t bytes = min_size(rounds->round, rounds->operation->call.bytes - offset);
+
+    if (rounds->one_way)
+        barrier_await_turn(group, OUTBOX_SLOTS);
+    char *to = outbox(rounds, group->local_rank, group->sequence + 1);
+    if (!send->layout.uneven && bytes == send->layout.stride)
+        copy_bytes(to, send->address, send->bytes);
+    else
+        blocks_copy(&host_executor, (struct blocks){ to, bytes, NULL },
+                    blocks_after(send->layout, offset), bytes, send->blocks);
 }
 
 void rounds_stage(const struct rounds *rounds, size_t offset)
 {
     const struct cail_group *group = rounds->group;
-    const struct buffer *send = &rounds->operation->send;
+    const struct operation *operation = rounds->operation;
 
     /* Between nodes, what is not reduced goes straight into the window. */
-    if (send->blocks == 0 || (rounds->slots > 0 && rounds->slice == 0))
+    if (operation->send.blocks == 0 || operation->failed ||
+        (rounds->slots > 0 && rounds->slice == 0))
         return;
-    /* An input of several blocks goes whole, so this stretch has no gaps. */
     if (rounds->scratch.pair_buffer == 0) {
-        copy_bytes(outbox(rounds, group->local_rank, group->sequence + 1), send->address + offset,
-                   min_size(rounds->round, rounds->operation->call.bytes - offset) * send->blocks);
+        if (rounds->row->targets != THE_ROOT || operation->recv.blocks == 0)
+            stage_whole(rounds, offset);
         return;
     }
     for (uint32_t local = 0; local < group->local_size; local++) {
-        struct extent part = part_of(rounds, offset, local);
-        if (local != group->local_rank)
-            copy_bytes(scratch_pair_buffer(group, local),
-                       input_for(rounds, send->address, local, part), part.bytes);
+        const struct extent part = part_of(rounds, offset, local);
+        const struct blocks input = blocks_after(operation->send.layout, part.offset);
+        const size_t block = block_for(rounds, local);
+        const size_t bytes = block_length(input, block, part.bytes);
+
+        if (local != group->local_rank && bytes > 0)
+            copy_bytes(scratch_pair_buffer(group, local), block_at(input, block), bytes);
     }
+}
+
+struct rank_range rounds_sources(const struct rounds *rounds)
+{
+    const uint32_t root = rounds->operation->call.root;
+
+    if (rounds->row->sources == THE_ROOT)
+        return (struct rank_range){ root, root + 1 };
+    return (struct rank_range){ 0, rounds->operation->recv.blocks > 0 || rounds->slice > 0
+                                       ? rounds->group->local_size
+                                       : 0 };
 }
 
 /* From the group's first @sources to its first @targets. */
@@ -153,20 +246,21 @@ __attribute__((always_inline)) static inline size_t find_staged_sources(const st
 {
     const struct cail_group *group = rounds->group;
     const struct operation *operation = rounds->operation;
-    const size_t skip = block_for(rounds, group->local_rank) * part.bytes;
-    const bool one = rounds->row->sources == THE_ROOT;
-    const uint32_t first = one ? operation->call.root : 0, count = one ? 1 : group->local_size;
+    const size_t block = block_for(rounds, group->local_rank);
+    const struct rank_range ranks = rounds_sources(rounds);
     struct blocks *source = group->sources;
 
-    for (uint32_t local = first; local < first + count; local++, source++) {
-        if (rounds->scratch.pair_buffer == 0)
-            source->base = outbox(rounds, local, group->sequence) + skip;
-        else if (local == group->local_rank)
-            source->base = input_for(rounds, operation->send.address, local, part);
-        else
+    for (uint32_t local = ranks.first; local < ranks.end; local++, source++) {
+        if (local == group->local_rank)
+            source->base = block_at(blocks_after(operation->send.layout, part.offset), block);
+        else if (rounds->scratch.pair_buffer > 0)
             source->base = scratch_pair_buffer(group, local);
+        else if (rounds->row->sizing == SIZES_PRIVATE)
+            source->base = find_unsized_block(group, local);
+        else
+            source->base = outbox(rounds, local, group->sequence) + block * part.bytes;
     }
-    return count;
+    return ranks.end - ranks.first;
 }
 
 static void run_own_moves(const struct rounds *rounds, size_t offset)
@@ -174,17 +268,18 @@ static void run_own_moves(const struct rounds *rounds, size_t offset)
     struct cail_group *group = rounds->group;
     const struct operation *operation = rounds->operation;
     const struct extent part = part_of(rounds, offset, group->local_rank);
-    const bool receives = operation->recv.blocks > 0;
+    const bool receives = operation->recv.blocks > 0 && !operation->failed;
     size_t targets = 0;
 
     if (rounds->scratch.pair_buffer > 0)
         scratch_swap_pair_buffers(group);
     if (rounds->slice > 0)
-        group->targets[targets++].base = outbox(rounds, group->local_rank, group->sequence + 1);
-    if (receives)
         group->targets[targets++] =
-            (struct blocks){ operation->recv.address + part.offset, operation->call.bytes };
-    run_moves(rounds, part.bytes, find_staged_sources(rounds, part), targets, receives);
+            (struct blocks){ outbox(rounds, group->local_rank, group->sequence + 1), 0, NULL };
+    if (receives)
+        group->targets[targets++] = blocks_after(operation->recv.layout, part.offset);
+    if (targets > 0)
+        run_moves(rounds, part.bytes, find_staged_sources(rounds, part), targets, receives);
 }
 
 void rounds_reduce_into(const struct rounds *rounds, size_t offset, char *result)
@@ -192,7 +287,7 @@ void rounds_reduce_into(const struct rounds *rounds, size_t offset, char *result
     const struct extent part = part_of(rounds, offset, rounds->group->local_rank);
 
     scratch_swap_pair_buffers(rounds->group);
-    rounds->group->targets[0].base = result + (part.offset - offset);
+    rounds->group->targets[0] = (struct blocks){ result + (part.offset - offset), 0, NULL };
     run_moves(rounds, part.bytes, find_staged_sources(rounds, part), 1, 0);
 }
 
@@ -229,7 +324,8 @@ __attribute__((noinline)) static int run_rounds(const struct rounds *rounds)
             return 0;
         if (!last)
             rounds_stage(rounds, offset + rounds->round);
-        if (barrier_after_writes(group) < 0)
+        if ((rounds->one_way ? barrier_follow(group, rounds_sources(rounds))
+                             : barrier_after_writes(group)) < 0)
             return -ECANCELED;
         if (rounds->slice > 0 && rounds->operation->recv.blocks > 0)
             collect_slices(rounds, offset);
@@ -246,9 +342,10 @@ int rounds_run(const struct rounds *rounds)
 
     if (rounds->scratch.pair_buffer > 0 || rounds->round < bytes)
         return run_rounds(rounds);
-    rounds->group->targets[0] = (struct blocks){ recv->address, bytes };
-    run_moves(rounds, bytes, find_staged_sources(rounds, (struct extent){ 0, bytes }),
-              recv->blocks > 0, 0);
+    if (recv->blocks == 0 || rounds->operation->failed)
+        return 0;
+    rounds->group->targets[0] = recv->layout;
+    run_moves(rounds, bytes, find_staged_sources(rounds, (struct extent){ 0, bytes }), 1, 0);
     return 0;
 }
 
@@ -260,16 +357,16 @@ void rounds_run_shared(const struct rounds *rounds)
     const bool personal = rounds->row->targets == EACH_RANK;
     const size_t share = personal ? call->bytes : share_of(call->bytes, group->local_size);
     const size_t offset = personal ? 0 : min_size(group->local_rank * share, call->bytes);
-    const struct extent part = { offset, min_size(share, call->bytes - offset) };
     size_t sources = 0, targets = 0;
 
     for (uint32_t local = 0; local < group->local_size; local++) {
         char *const *exposed = group->members[local].exposed;
         if (parties_include(rounds->row->sources, call->root, local))
-            group->sources[sources++].base = input_for(rounds, exposed[0], group->local_rank, part);
+            group->sources[sources++].base =
+                exposed[0] + block_for(rounds, group->local_rank) * call->bytes + offset;
         if (personal ? local == group->local_rank
                      : parties_include(rounds->row->targets, call->root, local))
-            group->targets[targets++] = (struct blocks){ exposed[1] + offset, call->bytes };
+            group->targets[targets++] = (struct blocks){ exposed[1] + offset, call->bytes, NULL };
     }
-    run_moves(rounds, part.bytes, sources, targets, targets);
+    run_moves(rounds, min_size(share, call->bytes - offset), sources, targets, targets);
 }

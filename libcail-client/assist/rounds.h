@@ -1,10 +1,12 @@
 /*
  * How the ranks of a node run a call's moves themselves. In each round the sources leave a stretch
  * of their blocks in shared memory, all ranks pass a barrier, and each runs the moves that are its
- * own. Ranks are named here by their local rank.
+ * own. In a call that goes one way, only the targets wait, and only for the sources. Ranks are
+ * named here by their local rank.
  */
 #pragma once
 
+#include "libcail-client/assist/barrier.h"
 #include "libcail-client/assist/scratch.h"
 #include "libcail-client/operation.h"
 
@@ -17,8 +19,9 @@ struct rounds {
     struct operation *operation;
     const struct collective *row;
     /* With pair buffers, a source leaves each rank its own part. Otherwise it leaves all of its
-     * input in its half or, without that, in its mailbox. */
+     * input in its half, in a slot of its outbox or, without either, in its mailbox. */
     struct scratch_needs scratch;
+    bool one_way; /* through the outboxes' slots */
     size_t round; /* bytes of each block */
     /* If not 0, each rank reduces this much of a round for all, and leaves the result in its half
      * or, between nodes, in the window. */
@@ -27,6 +30,9 @@ struct rounds {
     bool may_share;           /* worth running in place, if every buffer is shared */
     bool streaming;           /* the buffers are too large to stay in cache */
 };
+
+/* The ranks whose input this one reads. */
+struct rank_range rounds_sources(const struct rounds *rounds);
 
 /* False if only the daemon can run the call. */
 bool rounds_plan(struct rounds *rounds, struct cail_group *group, struct operation *operation);

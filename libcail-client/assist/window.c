@@ -56,8 +56,7 @@ static struct cells cells_at(const struct rounds *rounds, size_t index)
 static struct blocks stretch_of(const struct rounds *rounds, const struct buffer *buffer,
                                 size_t index)
 {
-    return (struct blocks){ buffer->address + index * rounds->round,
-                            rounds->operation->call.bytes };
+    return blocks_after(buffer->layout, index * rounds->round);
 }
 
 /* A rank's block for itself needs no cell: both its moves find it in the send buffer. */
@@ -118,7 +117,7 @@ static void post(const struct rounds *rounds, size_t index)
 {
     struct cail_group *group = rounds->group;
     const struct block *window = &group->client->window;
-    struct reference slot = { window->offset + slot_offset(rounds, index), SPACE_STAGING, 0 };
+    struct reference slot = { window->offset + slot_offset(rounds, index), .space = SPACE_STAGING };
     struct extent chunk = chunk_at(rounds, index);
 
     daemon_post(group, &(struct descriptor){

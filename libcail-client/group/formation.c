@@ -340,6 +340,9 @@ static int open_group(struct cail_formation *f)
     }
     group->assist = message.opened.assist;
     group->crowded = local_ranks > group->client->processors;
+    group->has_outboxes = group->assist && group->layout.nodes == 1;
+    for (uint32_t rank = 0; rank < group->layout.ranks; rank++)
+        group->has_outboxes &= f->infos[rank].control < members_outbox_count(group->layout.ranks);
     scratch_plan(group, local_ranks);
 
     size_t wanted = group->assist ? group->layout.max_local_size : 1;

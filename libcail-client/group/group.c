@@ -56,6 +56,11 @@ int cail_group_widest(const struct cail_group *group)
     return (int)group->layout.max_local_size;
 }
 
+bool cail_group_assists(const struct cail_group *group)
+{
+    return group->assist && group->layout.nodes == 1;
+}
+
 void group_stop(struct cail_group *group, enum cail_cause cause, const char *reason)
 {
     struct control_block *leader = group->leader;

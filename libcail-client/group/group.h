@@ -19,9 +19,12 @@ struct local_member {
     uint32_t rank;
     struct local_peer *peer;
     struct control_block *control;
-    char *scratch;     /* its halves; this rank's own pair buffers follow them */
-    char *pair_buffer; /* the one in its scratch area that it trades with this rank */
-    struct pin *control_pin, *scratch_pin, *pair_pin;
+    struct mailbox *mailboxes; /* in @control or @outbox */
+    uint32_t mailbox_count;
+    struct outbox *outbox; /* NULL unless the group has them */
+    char *scratch;         /* its halves; this rank's own pair buffers follow them */
+    char *pair_buffer;     /* the one in its scratch area that it trades with this rank */
+    struct pin *control_pin, *scratch_pin, *pair_pin, *outbox_pin;
     char *exposed[EXPOSED_MAX];
     struct description described[EXPOSED_MAX]; /* which @exposed maps, */
     uint64_t removals;                         /* while the peer's count is still this */
@@ -54,8 +57,9 @@ struct cail_group {
     uint32_t local_size;
     uint32_t local_rank; /* this rank's, among those of its node */
     uint64_t calls;
-    struct cail_call last_arguments; /* with a count of 0 if there are none */
-    struct call last_call;           /* what they describe */
+    bool has_last_call;
+    struct cail_call last_arguments;
+    struct call last_call; /* what they describe */
 
     atomic_bool ended; /* a call has failed, so all later ones do */
     bool stop_wanted;
@@ -65,6 +69,8 @@ struct cail_group {
     struct block_hint send_hint, recv_hint; /* programs use the same buffers again and again */
 
     /* Assisted calls. */
+    bool has_outboxes;
+    bool attentive; /* in this call: see struct waiter */
     uint32_t sequence;
     uint32_t synced;               /* the last step that all ranks are known to have posted */
     bool deserted;                 /* a rank has gone without posting it */

@@ -4,6 +4,9 @@
 
 #include "libcail-client/assist/scratch.h"
 
+/* The most that a rank maps of a group's outboxes, and of those beside them. */
+#define ALL_OUTBOXES_BYTES (32 * MIB)
+
 static struct extent control_blocks_around(uint32_t index)
 {
     return (
@@ -20,18 +23,20 @@ static struct control_block *own_control_block(const struct cail_client *client,
 /* Other ranks may read a control block until they too have left, which only the daemon knows. */
 static bool reuse_control_block(struct cail_client *client, uint32_t *ret_index)
 {
-    for (uint32_t i = 0; i < client->vacated_count; i++) {
-        uint32_t index = client->vacated_control_blocks[i];
-        struct control_block *control = own_control_block(client, index);
-        if (control->released) {
-            atomic_compare_exchange_strong(&client->window_holder, &control, NULL);
-            client->vacated_control_blocks[i] =
-                client->vacated_control_blocks[--client->vacated_count];
-            *ret_index = index;
-            return true;
-        }
-    }
-    return false;
+    uint16_t *vacated = client->vacated_control_blocks, *lowest = NULL;
+
+    /* Low ones have outboxes. */
+    for (uint16_t *index = vacated; index < vacated + client->vacated_count; index++)
+        if ((!lowest || *index < *lowest) && own_control_block(client, *index)->released)
+            lowest = index;
+    if (!lowest)
+        return false;
+
+    struct control_block *control = own_control_block(client, *lowest);
+    atomic_compare_exchange_strong(&client->window_holder, &control, NULL);
+    *ret_index = *lowest;
+    *lowest = vacated[--client->vacated_count];
+    return true;
 }
 
 static int make_control_block(struct cail_client *client, uint32_t *ret_index, struct error *err)
@@ -68,6 +73,43 @@ int members_add_self(struct cail_group *group, struct error *err)
     return 0;
 }
 
+/* A rank maps all of a peer's at once, so that a further group with that peer maps nothing. */
+uint32_t members_outbox_count(uint32_t ranks)
+{
+    return (uint32_t)min_size(OUTBOXES_MAX, ALL_OUTBOXES_BYTES / sizeof(struct outbox) / ranks);
+}
+
+static int reserve_outbox(struct cail_client *client, uint32_t index, struct error *err)
+{
+    if (client->outboxes_reserved >> index & 1)
+        return 0;
+    int r = arena_reserve(&client->segment, SEGMENT_OUTBOXES + index * sizeof(struct outbox),
+                          sizeof(struct outbox), err);
+    if (r == 0)
+        client->outboxes_reserved |= 1U << index;
+    return r;
+}
+
+static int pin_outbox(struct cail_group *group, struct local_member *member, uint32_t index,
+                      uint32_t count, struct error *err)
+{
+    const struct extent all = { SEGMENT_OUTBOXES,
+                                members_outbox_count(count) * sizeof(struct outbox) };
+    const bool own = member->rank == group->rank;
+
+    int r = own ? reserve_outbox(group->client, index, err) : 0;
+    if (r == 0)
+        r = local_peer_pin(group, member->peer, all, &member->outbox_pin, err);
+    if (r != 0)
+        return r;
+    member->outbox = (struct outbox *)pin_address(member->outbox_pin, all.offset) + index;
+    member->mailboxes = member->outbox->mailboxes;
+    member->mailbox_count = OUTBOX_MAILBOXES;
+    for (size_t i = 0; own && i < OUTBOX_MAILBOXES; i++)
+        atomic_store_explicit(&member->mailboxes[i].sequence, 0, memory_order_relaxed);
+    return 0;
+}
+
 static int pin_member(struct cail_group *group, struct local_member *member, uint32_t control,
                       uint32_t count, struct error *err)
 {
@@ -76,7 +118,10 @@ static int pin_member(struct cail_group *group, struct local_member *member, uin
     if (r != 0)
         return r;
     member->control = pin_address(member->control_pin, control_block_offset(control));
-    return group->assist ? scratch_pin(group, member, count, err) : 0;
+    member->mailboxes = member->control->mailboxes;
+    member->mailbox_count = MAILBOXES;
+    r = group->has_outboxes ? pin_outbox(group, member, control, count, err) : 0;
+    return r == 0 && group->assist ? scratch_pin(group, member, count, err) : r;
 }
 
 int members_add_peer(struct cail_group *group, uint32_t rank, uint64_t client, uint32_t control,
@@ -122,6 +167,7 @@ void members_release(struct cail_group *group)
         local_peer_unpin(member->control_pin);
         local_peer_unpin(member->scratch_pin);
         local_peer_unpin(member->pair_pin);
+        local_peer_unpin(member->outbox_pin);
         local_peer_unref(member->peer);
     }
     pthread_mutex_unlock(&group->client->lock);

@@ -11,3 +11,6 @@ int members_add_peer(struct cail_group *group, uint32_t rank, uint64_t client, u
 
 /* Leave the group and release whatever of the above it holds. */
 void members_release(struct cail_group *group);
+
+/* A group of @ranks on one node has outboxes if all its control blocks have a lower index. */
+uint32_t members_outbox_count(uint32_t ranks);

@@ -1,13 +1,14 @@
 #include "libcail-client/stage/host_staging.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "libcail-client/assist/assist.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/stage/staging.h"
 
-#define AREA_BYTES MIB
+#define AREA_BYTES (2 * MIB)
 
 /* One area for the process. A thread that finds it taken goes the usual way. */
 static atomic_flag taken = ATOMIC_FLAG_INIT;
@@ -25,7 +26,7 @@ static bool is_worthwhile(const struct cail_group *group, const struct operation
     const struct call *call = &operation->call;
 
     return !is_used_on_host(&operation->send) && !is_used_on_host(&operation->recv) &&
-           call_size(call, &group->layout) <= tuning->device_copy_max &&
+           operation->size <= tuning->device_copy_max &&
            collective_setting(call_row(call), SETTING_ALGORITHM, tuning, CAIL_AUTO) == CAIL_AUTO &&
            !device_uses_mps(where);
 }
@@ -46,51 +47,66 @@ static char *take_area(const struct located *where)
     return area = made;
 }
 
-static void point_at(struct buffer *buffer, struct blocks blocks)
+/* The copy of a device buffer has its layout, gaps and all. Returns the copy's end. */
+static char *move_to(struct buffer *buffer, char *address)
 {
-    if (buffer->blocks > 0)
-        *buffer = (struct buffer){ .address = blocks.base, .blocks = buffer->blocks };
+    if (buffer_on_host(buffer))
+        return address;
+    buffer->layout.base += address - buffer->address;
+    buffer->address = address;
+    buffer->where.residence = RESIDENCE_HOST;
+    return address + round_up(buffer->bytes, CACHE_LINE);
+}
+
+static size_t room_for(const struct buffer *buffer)
+{
+    return buffer_on_host(buffer) ? 0 : round_up(buffer->bytes, CACHE_LINE);
 }
 
 bool host_staging_begin(struct cail_group *group, struct operation *operation,
                         struct host_staging *ret_staging)
 {
-    const struct call *call = &operation->call;
     struct buffer *send = &operation->send, *recv = &operation->recv;
-    const struct buffer *device = buffer_on_host(recv) ? send : recv;
-    struct stage *stage = &ret_staging->stage;
+    const struct buffer given = *send;
+    const struct located *where = buffer_on_host(recv) ? &send->where : &recv->where;
+    const bool needed = assist_runs_ahead(group, &operation->call);
+    const size_t bytes = room_for(send) + room_for(recv);
     struct error err;
 
-    *stage =
-        stage_plan(call_row(call), (struct extents){ send->blocks, recv->blocks }, call->bytes);
-    if (assist_runs_ahead(group, call))
-        stage->area = ret_staging->small;
-    else if (stage->bytes <= AREA_BYTES && is_worthwhile(group, operation, &device->where))
-        stage->area = take_area(&device->where);
-    if (!stage->area)
+    *ret_staging =
+        (struct host_staging){ operation, *recv, operation_overwrites_input(operation), NULL };
+    char *copies = bytes <= AREA_BYTES && (needed || is_worthwhile(group, operation, where))
+                       ? take_area(where)
+                       : NULL;
+    if (!copies && needed)
+        copies = ret_staging->allocation = malloc(bytes);
+    if (!copies && needed)
+        operation_fail(group, operation, CAIL_CAUSE_SHORTAGE, NO_MEMORY_TEXT);
+    if (!copies)
         return false;
 
-    if (staging_copy_in(stage, send, call->bytes, 0, &err) < 0)
+    move_to(recv, move_to(send, copies));
+    if (!buffer_on_host(&given) &&
+        staging_copy(&given, send->layout, given.layout, operation->call.bytes, &err) < 0)
         operation_fail(group, operation, CAIL_CAUSE_DEVICE, err.text);
-    ret_staging->recv = *recv;
-    ret_staging->in_place = operation_overwrites_input(operation);
-    point_at(send, stage_input(stage));
-    point_at(recv, stage_output(stage));
-    operation->host_staged = true;
-    return true;
+    return operation->host_staged = true;
 }
 
 int host_staging_end(const struct host_staging *staging, int result)
 {
-    const struct stage *stage = &staging->stage;
-    size_t finished = result == 0            ? stage->length
+    const struct operation *operation = staging->operation;
+    const struct buffer *recv = &staging->recv;
+    size_t finished = result == 0            ? operation->call.bytes
                       : result == -ECANCELED ? cail_last_failure()->finished_bytes
                                              : 0;
     struct error err;
 
-    int r = staging_copy_out(stage, &staging->recv, stage->length, (struct extent){ 0, finished },
-                             &err);
-    if (stage->area != staging->small)
+    int r = buffer_on_host(recv)
+                ? 0
+                : staging_copy(recv, recv->layout, operation->recv.layout, finished, &err);
+    if (staging->allocation)
+        free(staging->allocation);
+    else
         atomic_flag_clear(&taken);
     if (result != -ECANCELED)
         return r < 0 ? fail(-EIO, "%s", err.text) : result;

@@ -5,13 +5,12 @@
 #pragma once
 
 #include "libcail-client/operation.h"
-#include "proto/stage.h"
 
 struct host_staging {
-    struct stage stage;
+    const struct operation *operation;
     struct buffer recv; /* the caller's own */
     bool in_place;
-    char small[2 * sizeof(struct mailbox)]; /* the area of a call that must not go without */
+    void *allocation; /* for a call that must not go without, if the process's area is taken */
 };
 
 /* Point @operation, which has device memory, at host copies, if that is quicker or needed. Each

@@ -12,14 +12,12 @@
 /* A copy from a GPU has a fixed cost of some microseconds. */
 #define DEVICE_PIECE_BYTES MIB
 
-static struct reference refer_to(struct cail_client *client, const struct buffer *buffer,
-                                 size_t block_bytes)
+static struct reference refer_to(struct cail_client *client, const struct buffer *buffer)
 {
     const struct located *where = &buffer->where;
     const struct block *block = &buffer->block;
-    size_t bytes = buffer->blocks * block_bytes;
 
-    if (bytes == 0)
+    if (buffer->blocks == 0)
         return (struct reference){ .space = SPACE_NONE };
     if (buffer->shared) {
         if (!client->daemon_uses_heap)
@@ -30,11 +28,45 @@ static struct reference refer_to(struct cail_client *client, const struct buffer
     }
     if (where->residence == RESIDENCE_EXPORTABLE) {
         uint64_t offset = (uintptr_t)buffer->address - where->base;
-        int slot = offset + bytes <= where->bytes ? export_acquire(client, where) : -1;
+        int slot = offset + buffer->bytes <= where->bytes ? export_acquire(client, where) : -1;
         if (slot >= 0)
-            return (struct reference){ offset, SPACE_DEVICE, (uint32_t)slot };
+            return (struct reference){ offset, SPACE_DEVICE, (uint16_t)slot, 0 };
     }
     return (struct reference){ .space = SPACE_STAGING };
+}
+
+/*
+ * The daemon takes uneven blocks where they lie only on one node, and if no result replaces an
+ * input that another move has yet to read.
+ */
+static bool allocate_tables(struct cail_request *request)
+{
+    const struct operation *operation = &request->operation;
+    const struct buffer *send = &operation->send, *recv = &operation->recv;
+    struct error err;
+
+    return operation->call.algorithm == CAIL_DIRECT && !operation_overwrites_input(operation) &&
+           (send->shared || recv->shared || !operation_on_host(operation)) &&
+           arena_alloc(&request->group->client->segment,
+                       (send->blocks + recv->blocks) * sizeof(struct cail_block), &request->tables,
+                       &err) == 0;
+}
+
+/* List the blocks of @buffer in the request's tables, from entry @first on. */
+static void write_table(struct cail_request *request, const struct buffer *buffer, size_t first,
+                        struct reference *reference)
+{
+    struct cail_block *table = (struct cail_block *)request->tables.address + first;
+
+    if (reference->space == SPACE_STAGING)
+        return;
+    for (size_t i = 0; i < buffer->blocks; i++) {
+        const size_t bytes = buffer->layout.uneven[i].bytes;
+        table[i] =
+            (struct cail_block){ bytes > 0 ? block_at(buffer->layout, i) - buffer->address : 0,
+                                 bytes };
+    }
+    reference->table = (uint32_t)(request->tables.offset + first * sizeof(*table));
 }
 
 static enum path path_of(const struct cail_request *request)
@@ -56,13 +88,23 @@ void staging_bind(struct cail_request *request)
     struct cail_group *group = request->group;
     struct operation *operation = &request->operation;
 
-    request->send = refer_to(group->client, &operation->send, operation->call.bytes);
-    request->recv = refer_to(group->client, &operation->recv, operation->call.bytes);
+    request->tables.bytes = 0;
+    request->send = request->recv = (struct reference){ .space = SPACE_STAGING };
+    if (!operation_is_uneven(operation) || allocate_tables(request)) {
+        request->send = refer_to(group->client, &operation->send);
+        request->recv = refer_to(group->client, &operation->recv);
+    }
+    if (request->tables.bytes > 0) {
+        write_table(request, &operation->send, 0, &request->send);
+        write_table(request, &operation->recv, operation->send.blocks, &request->recv);
+    }
     operation->path = path_of(request);
 }
 
 void staging_unbind(struct cail_request *request)
 {
+    if (request->tables.bytes > 0)
+        arena_free(&request->group->client->segment, request->tables.address);
     if (request->send.space == SPACE_DEVICE)
         export_release(request->group->client, (int)request->send.slot);
     if (request->recv.space == SPACE_DEVICE)
@@ -89,26 +131,15 @@ static int copy_with_device(struct executor *executor, struct blocks to, struct 
                        copier->err);
 }
 
-int staging_copy_in(const struct stage *stage, const struct buffer *send, size_t block_bytes,
-                    size_t offset, struct error *err)
+int staging_copy(const struct buffer *buffer, struct blocks to, struct blocks from, size_t bytes,
+                 struct error *err)
 {
-    struct device_copier device = { { .copy = copy_with_device }, &send->where, err };
+    struct device_copier device = { { .copy = copy_with_device }, &buffer->where, err };
 
-    if (send->blocks == 0)
+    if (buffer->blocks == 0 || bytes == 0)
         return 0;
-    return stage_load(stage, buffer_on_host(send) ? &host_executor : &device.executor,
-                      (struct blocks){ send->address + offset, block_bytes });
-}
-
-int staging_copy_out(const struct stage *stage, const struct buffer *recv, size_t block_bytes,
-                     struct extent part, struct error *err)
-{
-    struct device_copier device = { { .copy = copy_with_device }, &recv->where, err };
-
-    if (recv->blocks == 0 || part.bytes == 0)
-        return 0;
-    return stage_store(stage, buffer_on_host(recv) ? &host_executor : &device.executor,
-                       (struct blocks){ recv->address + part.offset, block_bytes }, part.bytes);
+    return blocks_copy(buffer_on_host(buffer) ? &host_executor : &device.executor, to, from, bytes,
+                       buffer->blocks);
 }
 
 /* How many chunks to stage at once; 0 to wait. A group with nothing staged always gets one. */
@@ -142,8 +173,10 @@ static struct stage stage_of(const struct piece *piece)
 static struct reference locate_piece(struct reference start, const struct piece *piece,
                                      size_t offset_in_stage)
 {
-    start.offset +=
-        start.space == SPACE_STAGING ? piece->staging.offset + offset_in_stage : piece->offset;
+    if (start.space == SPACE_STAGING)
+        start.offset += piece->staging.offset + offset_in_stage;
+    else if (start.table == 0)
+        start.offset += piece->offset;
     return start;
 }
 
@@ -177,7 +210,8 @@ int staging_load(struct cail_request *request, struct piece *ret_piece,
         r = allocate_staging(&piece, err);
     struct stage stage = stage_of(&piece);
     if (r == 0 && request->send.space == SPACE_STAGING)
-        r = staging_copy_in(&stage, &operation->send, call->bytes, piece.offset, err);
+        r = staging_copy(&operation->send, stage_input(&stage),
+                         blocks_after(operation->send.layout, piece.offset), piece.length, err);
     if (r < 0) {
         staging_release(&piece, true);
         return r;
@@ -200,8 +234,8 @@ int staging_store(const struct piece *piece, size_t length, struct error *err)
 
     if (stage.extents.output == 0)
         return 0;
-    return staging_copy_out(&stage, &operation->recv, operation->call.bytes,
-                            (struct extent){ piece->offset, length }, err);
+    return staging_copy(&operation->recv, blocks_after(operation->recv.layout, piece->offset),
+                        stage_output(&stage), length, err);
 }
 
 void staging_release(const struct piece *piece, bool reusable)

@@ -4,11 +4,9 @@
 #include "libcail-client/submit/request.h"
 #include "proto/stage.h"
 
-/* Between a stage and a program's buffer in any memory, whose blocks have @block_bytes. -EIO. */
-int staging_copy_in(const struct stage *stage, const struct buffer *send, size_t block_bytes,
-                    size_t offset, struct error *err);
-int staging_copy_out(const struct stage *stage, const struct buffer *recv, size_t block_bytes,
-                     struct extent part, struct error *err);
+/* Copy @bytes of each block between host memory and a program's @buffer, in any memory. -EIO. */
+int staging_copy(const struct buffer *buffer, struct blocks to, struct blocks from, size_t bytes,
+                 struct error *err);
 
 /* Set the request's references and path, and later release them. */
 void staging_bind(struct cail_request *request);

@@ -78,11 +78,30 @@ static bool collect(struct cail_group *group, uint64_t word)
     return group->head != before;
 }
 
+/* Give @request its place in the group's progress. False until its size is known. */
+static bool place(struct cail_group *group, struct cail_request *request)
+{
+    struct operation *operation = &request->operation;
+
+    if (request->chunk > 0)
+        return true;
+    if (operation->unsized) {
+        if (request != STAILQ_FIRST(&group->requests))
+            return false;
+        operation->call.bytes = max_size(request->largest, 1);
+    }
+    request->position = group->position;
+    request->chunk = call_chunk_bytes(&operation->call, &group->layout);
+    group->position += chunks_to_cover(operation->call.bytes, request->chunk);
+    return true;
+}
+
 static bool post(struct cail_group *group)
 {
     uint32_t before = group->tail;
 
-    while (group->posting && group->tail - group->head < RING_SLOTS) {
+    while (group->posting && group->tail - group->head < RING_SLOTS &&
+           place(group, group->posting)) {
         struct cail_request *request = group->posting;
         struct descriptor descriptor;
         struct error err;
@@ -200,15 +219,13 @@ bool requests_advance_all(void)
     return moved;
 }
 
-void request_start(struct cail_request *request, struct cail_group *group,
-                   const struct operation *operation)
+static void enqueue(struct cail_request *request, struct cail_group *group,
+                    const struct operation *operation)
 {
     /* Not an initialiser: clearing the failure's text would show in a small call's time. */
     request->group = group;
     request->operation = *operation;
-    request->position = group->position;
-    request->chunk = call_chunk_bytes(&operation->call, &group->layout);
-    request->posted = request->finished = 0;
+    request->chunk = request->posted = request->finished = 0;
     request->copy_failed = false;
     request->exit_deadline = 0;
     request->result = -EINPROGRESS;
@@ -217,12 +234,24 @@ void request_start(struct cail_request *request, struct cail_group *group,
     pthread_mutex_lock(&group->lock);
     if (operation->nonblocking)
         set_pending(group, true);
-    group->position += chunks_to_cover(operation->call.bytes, request->chunk);
     STAILQ_INSERT_TAIL(&group->requests, request, link);
     if (!group->posting)
         group->posting = request;
     advance(group, group_progress(group));
     pthread_mutex_unlock(&group->lock);
+}
+
+void request_start(struct cail_request requests[REQUESTS_A_CALL], struct cail_group *group,
+                   const struct operation *operation)
+{
+    struct operation measuring;
+
+    requests->largest = operation->call.bytes;
+    if (operation->unsized && operation_begin_internal(group, &measuring, &requests->largest))
+        enqueue(&requests[1], group, &measuring);
+    else if (operation->unsized)
+        group_stop(group, CAIL_CAUSE_SHORTAGE, "no algorithm to find a call's size was built");
+    enqueue(requests, group, operation);
 }
 
 static int result_of(const struct cail_request *request)
@@ -252,11 +281,13 @@ int request_test(struct cail_request *request)
 static void wait_for(struct cail_group *group, const struct cail_request *request)
 {
     struct control_block *leader = group->leader;
-    const bool gives_way =
-        request && group->layout.nodes > 1 && request->operation.call.bytes > request->chunk;
-    struct waiter waiter = { .gives_way = gives_way };
 
     pthread_mutex_lock(&group->lock);
+    const bool gives_way =
+        request && group->layout.nodes > 1 && request->result == -EINPROGRESS &&
+        request->operation.call.bytes > call_chunk_bytes(&request->operation.call, &group->layout);
+    struct waiter waiter = { .gives_way = gives_way };
+
     while (request ? request->result == -EINPROGRESS : !STAILQ_EMPTY(&group->requests)) {
         uint64_t word = group_progress(group);
         if (advance(group, word)) {

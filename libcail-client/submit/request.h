@@ -9,8 +9,10 @@ struct cail_request {
     struct operation operation;
     /* The start of each buffer as the daemon knows it; SPACE_STAGING if it does not. */
     struct reference send, recv;
-    uint64_t position; /* of its first chunk, in the group's progress */
-    size_t chunk;
+    struct block tables; /* of the uneven blocks that the references name; may be empty */
+    uint64_t largest;    /* block of all ranks, if the operation is unsized */
+    uint64_t position;   /* of its first chunk, in the group's progress */
+    size_t chunk;        /* 0 until it has that position */
     size_t posted, finished;
     bool copy_failed;       /* on this rank alone, after the daemon had committed */
     uint64_t exit_deadline; /* for a daemon that has hung up in mid-write; 0 until then */
@@ -19,8 +21,11 @@ struct cail_request {
     struct cail_failure failure;
 };
 
-/* Queue @operation in @request, which is the caller's memory. Waits for no other rank. */
-void request_start(struct cail_request *request, struct cail_group *group,
+/* An unsized operation follows one that finds its size. */
+#define REQUESTS_A_CALL 2
+
+/* Queue @operation in the first of @requests, the caller's memory. Waits for no other rank. */
+void request_start(struct cail_request requests[REQUESTS_A_CALL], struct cail_group *group,
                    const struct operation *operation);
 
 /* Both return the request's result, with the thread's failure set from it. */

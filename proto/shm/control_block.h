@@ -13,8 +13,11 @@
 #include "proto/error.h"
 
 #define RING_SLOTS 16 /* a power of two */
-#define MAILBOXES 8   /* so is this; it bounds how far one rank can run ahead of another */
+#define MAILBOXES 8   /* so are these; they bound how far one rank can run ahead of another */
+#define OUTBOX_MAILBOXES 64
+#define OUTBOX_SLOTS 8
 #define MAILBOX_PAYLOAD 232
+#define OUTBOX_SLOT_BYTES 16384
 /* Shorter waits are jitter, and are not added to a late rank's caused_wait_ns. */
 #define BLAME_NS 100000
 
@@ -27,8 +30,11 @@ enum space {
 
 struct reference {
     uint64_t offset; /* of the piece's first byte */
-    uint32_t space;
-    uint32_t slot; /* SPACE_DEVICE only */
+    uint16_t space;
+    uint16_t slot; /* SPACE_DEVICE only */
+    /* Zero, unless the blocks are uneven, which is only on one node: where in the segment their
+     * struct cail_block are. @offset is then that of the whole buffer. */
+    uint32_t table;
 };
 
 /*
@@ -56,6 +62,12 @@ struct mailbox {
     uint32_t offer;
     struct call call;
     unsigned char payload[MAILBOX_PAYLOAD];
+};
+
+/* Where a rank leaves data for ranks that may come much later. Not every group has them. */
+struct outbox {
+    struct mailbox mailboxes[OUTBOX_MAILBOXES]; /* in place of the control block's */
+    char slots[OUTBOX_SLOTS][OUTBOX_SLOT_BYTES];
 };
 
 struct control_block {

@@ -3,7 +3,8 @@
  * the other ranks of its groups on the node, map the parts that they use. The heap holds
  * cail_mem_alloc() memory. The segment belongs to one connection:
  *
- *   header | control blocks | scratch area (for assisted calls) | staging (for the daemon)
+ *   header | control blocks | scratch area and outboxes (for assisted calls) | staging (for the
+ * daemon)
  */
 #pragma once
 
@@ -18,14 +19,16 @@
 
 /* Covers this file, control_block.h, counters.h, progress.h and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (5 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (6 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
+#define OUTBOXES_MAX 32 /* one for each of the first control blocks */
 #define FREE_LOG_ENTRIES 128
 
 #define SEGMENT_CONTROL_BLOCKS ((size_t)65536)
 #define SEGMENT_SCRATCH (64 * MIB)
-#define SEGMENT_STAGING (71 * MIB)
+#define SEGMENT_OUTBOXES (71 * MIB)
+#define SEGMENT_STAGING (76 * MIB)
 #define SEGMENT_BYTES_MIN (88 * MIB)
 #define SEGMENT_BYTES_MAX (1024 * MIB)
 #define HEAP_BYTES_MAX (16384 * MIB)
@@ -53,6 +56,8 @@ _Static_assert(sizeof(struct segment_header) <= SEGMENT_CONTROL_BLOCKS,
 _Static_assert(SEGMENT_CONTROL_BLOCKS + CONTROL_BLOCKS_MAX * sizeof(struct control_block) <=
                    SEGMENT_SCRATCH,
                "the control blocks overlap the scratch area");
+_Static_assert(SEGMENT_OUTBOXES + OUTBOXES_MAX * sizeof(struct outbox) <= SEGMENT_STAGING,
+               "the outboxes overlap the staging area");
 
 struct extent {
     size_t offset, bytes;

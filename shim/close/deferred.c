@@ -171,7 +171,7 @@ static bool may_defer(const struct comm *comm, const struct mpi_call *call)
     bool all_need_all =
         row->sources == row->targets && (row->targets == ALL_RANKS || row->targets == EACH_RANK);
 
-    return all_need_all &&
+    return all_need_all && !call->uneven &&
            (call->size <= REPLAY_BYTES_MAX || comm->tuning.recovery == CAIL_RECOVERY_ABORT);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proto/sizes.h"
 #include "shim/execute/native.h"
 #include "shim/execute/offload.h"
 
@@ -21,7 +22,7 @@ bool replay_keep(struct replay *replay, const struct mpi_call *call, const struc
     replay->block_bytes = offload->block_bytes;
     replay->is_result = mpi_call_row(call)->targets == ALL_RANKS;
     replay->holds = false;
-    replay->ready = reserve(replay, offload->block_bytes * call->recv.blocks);
+    replay->ready = reserve(replay, max_size(offload->block_bytes * call->recv.blocks, 1));
     if (!replay->ready)
         return false;
 

@@ -81,6 +81,17 @@ __attribute__((noinline)) static MPI_Count measure_derived(struct buffer *buffer
     return size;
 }
 
+MPI_Count arrays_total(const struct arrays *arrays, size_t blocks)
+{
+    MPI_Count total = 0;
+
+    for (size_t i = 0; i < blocks; i++)
+        if (!arrays->counts || arrays_count(arrays, i) < 0 ||
+            __builtin_add_overflow(total, arrays_count(arrays, i), &total))
+            return -1;
+    return total;
+}
+
 bool buffer_measure(struct buffer *buffer, size_t blocks)
 {
     const struct known_type *known = buffer->known = type_find(buffer->type);
@@ -88,13 +99,15 @@ bool buffer_measure(struct buffer *buffer, size_t blocks)
 
     buffer->dense = known && known->size == known->extent;
     MPI_Count size = known ? (MPI_Count)known->size : measure_derived(buffer);
-    if (size < 0 || buffer->count < 0 || buffer->address == MPI_IN_PLACE)
+    MPI_Count count = buffer->arrays ? arrays_total(buffer->arrays, blocks) : buffer->count;
+    if (size < 0 || count < 0 || buffer->address == MPI_IN_PLACE ||
+        (buffer->arrays && !buffer->arrays->displacements))
         return false;
-    if (__builtin_mul_overflow(buffer->count, blocks, &buffer->elements) ||
+    if (__builtin_mul_overflow(count, buffer->arrays ? 1 : blocks, &buffer->elements) ||
         __builtin_mul_overflow(buffer->elements, size, &bytes) || bytes > PTRDIFF_MAX)
         return false;
-    /* MPI_BOTTOM is NULL too, but needs a type that holds addresses. */
-    if (!buffer->address && bytes > 0 && (buffer->dense || buffer->known))
+    /* MPI_BOTTOM is NULL too, but needs a type or displacements that hold addresses. */
+    if (!buffer->address && bytes > 0 && (buffer->dense || buffer->known) && !buffer->arrays)
         return false;
     buffer->blocks = blocks;
     buffer->bytes = bytes;
@@ -109,19 +122,47 @@ static void *displace(const void *address, MPI_Count offset)
 
 struct buffer buffer_block(const struct buffer *buffer, size_t index)
 {
+    const struct arrays *arrays = buffer->arrays;
+    const size_t size = buffer->elements > 0 ? buffer->bytes / buffer->elements : 0;
+    const MPI_Count before =
+        arrays ? arrays_displacement(arrays, index) : (MPI_Count)index * buffer->count;
     struct buffer block = *buffer;
 
+    block.arrays = NULL;
     block.blocks = 1;
-    block.elements = (size_t)buffer->count;
-    block.bytes = buffer->bytes / buffer->blocks;
-    block.address =
-        displace(buffer->address,
-                 (MPI_Count)index * (buffer->dense ? (MPI_Count)block.bytes
-                                                   : buffer->count * type_extent(buffer->type)));
+    block.count = arrays ? arrays_count(arrays, index) : buffer->count;
+    block.elements = (size_t)block.count;
+    block.bytes = block.elements * size;
+    block.address = displace(
+        buffer->address, before * (buffer->dense ? (MPI_Count)size : type_extent(buffer->type)));
     return block;
 }
 
-static struct span span_of(const struct buffer *buffer)
+/* How far @block, which is a part of @buffer, lies from its start. */
+static MPI_Count offset_of(const struct buffer *block, const struct buffer *buffer)
+{
+    return (MPI_Count)((uintptr_t)block->address - (uintptr_t)buffer->address);
+}
+
+/* A buffer is worked on in parts, each of which one count describes. */
+static size_t part_count(const struct buffer *buffer)
+{
+    return buffer->arrays ? buffer->blocks : 1;
+}
+
+/* The next part that is not empty, from *@index on. False at the end. */
+static bool next_part(const struct buffer *buffer, size_t *index, struct buffer *ret_part)
+{
+    while (buffer->bytes > 0 && *index < part_count(buffer)) {
+        *ret_part = buffer->arrays ? buffer_block(buffer, *index) : *buffer;
+        ++*index;
+        if (ret_part->bytes > 0)
+            return true;
+    }
+    return false;
+}
+
+static struct span span_of_part(const struct buffer *buffer)
 {
     MPI_Count first, width;
 
@@ -132,12 +173,27 @@ static struct span span_of(const struct buffer *buffer)
     return (struct span){ first + (stride < 0 ? stride : 0), (size_t)(width + llabs(stride)) };
 }
 
+static struct span span_of(const struct buffer *buffer)
+{
+    MPI_Count first = INT64_MAX, end = INT64_MIN;
+    struct buffer part;
+
+    for (size_t i = 0; next_part(buffer, &i, &part);) {
+        const struct span span = span_of_part(&part);
+        const MPI_Count start = offset_of(&part, buffer) + span.offset;
+
+        first = start < first ? start : first;
+        end = start + (MPI_Count)span.bytes > end ? start + (MPI_Count)span.bytes : end;
+    }
+    return (struct span){ first, (size_t)(end - first) };
+}
+
 bool buffer_is_on_device(const struct buffer *buffer)
 {
-    if (buffer->bytes == 0)
-        return false;
-    return cail_is_device_memory(buffer->dense ? buffer->address
-                                               : displace(buffer->address, span_of(buffer).offset));
+    struct buffer part;
+
+    return next_part(buffer, &(size_t){ 0 }, &part) &&
+           cail_is_device_memory(displace(part.address, span_of_part(&part).offset));
 }
 
 static int copy(void *to, const void *from, size_t bytes)
@@ -147,13 +203,18 @@ static int copy(void *to, const void *from, size_t bytes)
 
 static int copy_span(const struct buffer *buffer, void *to, const void *from)
 {
-    struct span span = span_of(buffer);
+    struct span span = span_of_part(buffer);
     return copy(displace(to, span.offset), displace(from, span.offset), span.bytes);
 }
 
 int buffer_load(const struct buffer *buffer, void *image)
 {
-    return copy_span(buffer, image, buffer->address);
+    struct buffer part;
+    int r = MPI_SUCCESS;
+
+    for (size_t i = 0; r == MPI_SUCCESS && next_part(buffer, &i, &part);)
+        r = copy_span(&part, displace(image, offset_of(&part, buffer)), part.address);
+    return r;
 }
 
 int buffer_mirror(const struct buffer *buffer, bool load, struct mirror *ret_mirror)
@@ -208,7 +269,7 @@ static int convert(const struct buffer *buffer, const struct mirror *from, char 
     return r;
 }
 
-int buffer_pack(const struct buffer *buffer, void *packed)
+static int pack_part(const struct buffer *buffer, void *packed)
 {
     struct mirror mirror;
 
@@ -235,14 +296,14 @@ static int scatter(const struct buffer *buffer, const struct mirror *from, char 
     return r;
 }
 
-int buffer_unpack(const struct buffer *buffer, const void *packed)
+static int unpack_part(const struct buffer *buffer, const void *packed)
 {
     if (buffer->dense)
         return copy(buffer->address, packed, buffer->bytes);
     return scatter(buffer, NULL, (char *)packed);
 }
 
-int buffer_store(const struct buffer *buffer, const void *image)
+static int store_part(const struct buffer *buffer, const void *image)
 {
     if (buffer->dense)
         return copy(buffer->address, image, buffer->bytes);
@@ -253,5 +314,37 @@ int buffer_store(const struct buffer *buffer, const void *image)
         return MPI_ERR_NO_MEM;
     int r = scatter(buffer, &(struct mirror){ .address = (void *)image }, piece);
     free(piece);
+    return r;
+}
+
+int buffer_pack(const struct buffer *buffer, void *packed)
+{
+    struct buffer part;
+    int r = MPI_SUCCESS;
+
+    for (size_t i = 0, done = 0; r == MPI_SUCCESS && next_part(buffer, &i, &part);
+         done += part.bytes)
+        r = pack_part(&part, (char *)packed + done);
+    return r;
+}
+
+int buffer_unpack(const struct buffer *buffer, const void *packed)
+{
+    struct buffer part;
+    int r = MPI_SUCCESS;
+
+    for (size_t i = 0, done = 0; r == MPI_SUCCESS && next_part(buffer, &i, &part);
+         done += part.bytes)
+        r = unpack_part(&part, (const char *)packed + done);
+    return r;
+}
+
+int buffer_store(const struct buffer *buffer, const void *image)
+{
+    struct buffer part;
+    int r = MPI_SUCCESS;
+
+    for (size_t i = 0; r == MPI_SUCCESS && next_part(buffer, &i, &part);)
+        r = store_part(&part, displace(image, offset_of(&part, buffer)));
     return r;
 }

@@ -10,17 +10,39 @@
 
 struct known_type;
 
+/* The counts and displacements of blocks that differ, as the program gave them. */
+struct arrays {
+    const void *counts, *displacements; /* without the latter, the blocks follow each other */
+    bool large;                         /* of MPI_Count and MPI_Aint, not of int */
+};
+
+static inline MPI_Count arrays_count(const struct arrays *arrays, size_t index)
+{
+    return arrays->large ? ((const MPI_Count *)arrays->counts)[index]
+                         : ((const int *)arrays->counts)[index];
+}
+
+static inline MPI_Aint arrays_displacement(const struct arrays *arrays, size_t index)
+{
+    return arrays->large ? ((const MPI_Aint *)arrays->displacements)[index]
+                         : ((const int *)arrays->displacements)[index];
+}
+
+/* Of the first @blocks counts; -1 if they are not valid. */
+MPI_Count arrays_total(const struct arrays *arrays, size_t blocks);
+
 struct buffer {
     void *address;
     MPI_Datatype type;
-    MPI_Count count; /* of one block */
+    MPI_Count count;             /* of one block, */
+    const struct arrays *arrays; /* unless they differ */
 
     /* Set by buffer_measure(). */
     size_t blocks;                  /* 0 if this rank does not use the buffer */
     const struct known_type *known; /* or NULL */
     size_t elements;                /* of all blocks */
     size_t bytes;                   /* without gaps */
-    bool dense;                     /* those bytes lie at @address, in order */
+    bool dense; /* those bytes lie at @address, in order; with @arrays, each block's */
 };
 
 /* False, with @bytes left at 0, if the arguments are not valid. */

@@ -10,6 +10,7 @@
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 #include "shim/route/route.h"
+#include "shim/route/small_calls.h"
 #include "shim/runtime.h"
 
 static bool is_null(MPI_Comm handle)
@@ -25,9 +26,31 @@ struct given {
 };
 
 /*
- * A shortcut for the commonest call, which is blocking, too small, on host memory and of a
- * predefined @type. True if run() would do no more than count it and hand it to MPI. @block has the
- * size of one block; @other is a further address that this rank may use, or the same.
+ * A shortcut for a blocking call of @size that is too small. True if run() would do no more than
+ * count it and hand it to MPI, which the caller has made sure of for its arguments.
+ */
+__attribute__((always_inline)) static inline bool
+is_too_small(struct comm *comm, enum cail_collective collective, uint64_t size)
+{
+    return agreement_is_settled(comm, &collectives[collective]) && !comm->report &&
+           !log_debugging() && size < comm->offloaded[collective].min &&
+           size >= comm->small_end[collective] &&
+           !small_calls_are_due(comm, &collectives[collective]);
+}
+
+__attribute__((always_inline)) static inline bool count_too_small(struct comm *comm,
+                                                                  enum cail_collective collective)
+{
+    small_calls_count(comm, &collectives[collective]);
+    connection_count_bypass(&comm->connection, collective,
+                            agreement_lists(comm, collective) ? CAIL_BYPASS_TOO_SMALL
+                                                              : CAIL_BYPASS_NOT_LISTED);
+    return true;
+}
+
+/*
+ * Take that shortcut, for a call on host memory and of a predefined @type. @block has the size of
+ * one block; @other is a further address that this rank may use, or the same.
  */
 __attribute__((always_inline)) static inline bool passes_through(enum cail_collective collective,
                                                                  struct given block,
@@ -38,18 +61,14 @@ __attribute__((always_inline)) static inline bool passes_through(enum cail_colle
         block.address == MPI_IN_PLACE || !other || is_null(handle))
         return false;
     struct comm *comm = comm_get(handle);
-    if (!comm || !agreement_is_settled(comm, &collectives[collective]) || comm->report ||
-        log_debugging())
+    if (!comm)
         return false;
 
     uint64_t blocks = collective_has_blocks(&collectives[collective]) ? (uint64_t)comm->size : 1;
-    if ((uint64_t)block.count * type->size * blocks >= comm->offloaded[collective].min ||
-        cail_either_is_device_memory(block.address, other == MPI_IN_PLACE ? block.address : other))
-        return false;
-    connection_count_bypass(&comm->connection, collective,
-                            agreement_lists(comm, collective) ? CAIL_BYPASS_TOO_SMALL
-                                                              : CAIL_BYPASS_NOT_LISTED);
-    return true;
+    return is_too_small(comm, collective, (uint64_t)block.count * type->size * blocks) &&
+           !cail_either_is_device_memory(block.address,
+                                         other == MPI_IN_PLACE ? block.address : other) &&
+           count_too_small(comm, collective);
 }
 
 static void describe(struct buffer *buffer, struct given given)
@@ -71,11 +90,18 @@ __attribute__((always_inline)) static inline int run(enum cail_collective collec
     call->issue = issue;
     describe(&call->send, send);
     describe(&call->recv, recv);
-    call->given_send = (void *)send.address;
-    call->given_recv = (void *)recv.address;
+    call->uneven = false;
     call->op = op;
     call->root = root;
     call->handle = handle;
+    return call_run(call, ret_request);
+}
+
+int call_run(struct mpi_call *call, MPI_Request *ret_request)
+{
+    call->given_send = call->send.address;
+    call->given_recv = call->recv.address;
+    call->blocking = !ret_request;
     call->in_place = false;
     call->size = 0;
     if (is_null(call->handle))
@@ -257,4 +283,21 @@ int call_scatter(const void *send, MPI_Count send_count, MPI_Datatype send_type,
         return PMPI_Scatter(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
                             root, handle);
     return run(CAIL_SCATTER, issue_scatter, input, output, MPI_OP_NULL, root, handle, ret_request);
+}
+
+static int issue_barrier(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
+                         MPI_Request *ret_request)
+{
+    (void)call, (void)send, (void)recv;
+    return ret_request ? PMPI_Ibarrier(handle, ret_request) : PMPI_Barrier(handle);
+}
+
+int call_barrier(MPI_Comm handle, MPI_Request *ret_request)
+{
+    const struct given none = { NULL, 0, MPI_BYTE };
+    struct comm *comm = ret_request || is_null(handle) ? NULL : comm_get(handle);
+
+    if (comm && is_too_small(comm, CAIL_BARRIER, 0) && count_too_small(comm, CAIL_BARRIER))
+        return PMPI_Barrier(handle);
+    return run(CAIL_BARRIER, issue_barrier, none, none, MPI_OP_NULL, 0, handle, ret_request);
 }

@@ -16,14 +16,17 @@ struct mpi_call {
     enum cail_collective collective;
     void *given_send, *given_recv; /* either may be MPI_IN_PLACE */
     struct buffer send, recv;      /* once inspected, the real input and output */
+    bool uneven; /* it has these arrays, which a buffer with a block for each rank points to */
+    struct arrays send_arrays, recv_arrays;
     MPI_Op op;
     int root;
     MPI_Comm handle;
+    bool blocking;
     native_form *issue;
 
     /* Set by route_inspect(). */
-    bool in_place;              /* also if both buffers are the same */
-    size_t size;                /* by which it is routed: the bytes of any rank's largest buffer */
+    bool in_place; /* also if both buffers are the same */
+    size_t size;   /* by which it is routed: the bytes of any rank's largest buffer, or 0 */
     struct cail_call offloaded; /* without its addresses */
 };
 
@@ -34,6 +37,23 @@ struct mpi_call {
 #define DECLARE_HANDLER(X, suffix, blocking, nonblocking, handler, ...)                            \
     int handler(__VA_ARGS__, MPI_Request *);
 COLLECTIVES(DECLARE_HANDLER, , , MPI_Count)
+UNEVEN_COLLECTIVES(DECLARE_HANDLER, , , int, int)
+UNEVEN_COLLECTIVES(DECLARE_HANDLER, , _c, MPI_Count, MPI_Aint)
+UNCOUNTED_COLLECTIVES(DECLARE_HANDLER, )
+
+/* For the handlers, which have set the fields from @collective to @issue that describe their
+ * arguments. */
+int call_run(struct mpi_call *call, MPI_Request *ret_request);
+
+/* A copy that does not point into @from. */
+static inline void mpi_call_copy(struct mpi_call *to, const struct mpi_call *from)
+{
+    *to = *from;
+    if (from->send.arrays)
+        to->send.arrays = from->in_place ? &to->recv_arrays : &to->send_arrays;
+    if (from->recv.arrays)
+        to->recv.arrays = &to->recv_arrays;
+}
 
 static inline const struct collective *mpi_call_row(const struct mpi_call *call)
 {

@@ -6,10 +6,11 @@
 #include "shim/execute/nonblocking.h"
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
+#include "shim/route/small_calls.h"
 
 static int run_natively(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason)
 {
-    route_note_native(comm, &comm->connection, call, reason, true);
+    route_note_native(comm, &comm->connection, call, reason);
     return native_run(call);
 }
 
@@ -44,19 +45,31 @@ static int run_offloaded(struct comm *comm, const struct mpi_call *call)
     return comm_raise(comm->handle, error);
 }
 
+static void review(struct comm *comm, const struct mpi_call *call)
+{
+    const struct collective *row = mpi_call_row(call);
+    const bool small =
+        comm->state != COMM_NEW && call->size < comm->offloaded[call->collective].min;
+    const bool due = small && small_calls_are_due(comm, row);
+
+    if (small && !due)
+        small_calls_count(comm, row);
+    if (!due && agreement_ignores(comm, call))
+        return;
+    /* Acquire, with the decrement in dequeue(): the group is this thread's again. */
+    while (atomic_load_explicit(&comm->pending, memory_order_acquire) > 0)
+        nonblocking_idle(NULL);
+    agreement_review(comm, call, due);
+}
+
 int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason)
 {
     if (reason == CAIL_BYPASS_TOO_SMALL && collective_reduces(mpi_call_row(call)))
         return MPI_SUCCESS; /* The count is 0. */
 
-    if (reason == ROUTE_OFFLOAD && agreement_ignores(comm, call)) {
-        reason = route_choose(comm, call, true);
-    } else if (reason == ROUTE_OFFLOAD) {
-        /* Acquire, with the decrement in dequeue(): the group is this thread's again. */
-        while (atomic_load_explicit(&comm->pending, memory_order_acquire) > 0)
-            nonblocking_idle(NULL);
-        agreement_review(comm, call);
-        reason = route_choose(comm, call, true);
+    if (reason == ROUTE_OFFLOAD) {
+        review(comm, call);
+        reason = route_choose(comm, call);
     }
     return reason == ROUTE_OFFLOAD ? run_offloaded(comm, call) : run_natively(comm, call, reason);
 }

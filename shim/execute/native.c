@@ -40,7 +40,7 @@ int native_stage(const struct mpi_call *call, struct staging *ret_staging)
         return buffer_mirror(&call->recv, false, &ret_staging->recv)
                    ?: buffer_mirror(&call->send, true, &ret_staging->send);
 
-    const struct buffer *whole = call->send.blocks > call->recv.blocks ? &call->send : &call->recv;
+    const struct buffer *whole = call->send.bytes > call->recv.bytes ? &call->send : &call->recv;
     return buffer_mirror(whole, true,
                          call_keeps_own_block(call) ? &ret_staging->send : &ret_staging->recv);
 }

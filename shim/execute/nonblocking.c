@@ -186,7 +186,7 @@ static bool advance(struct operation *operation)
         bypass(operation, comm->absence);
     }
     if (operation->phase == PHASE_BYPASSED) {
-        route_note_native(comm, NULL, &operation->call, operation->reason, false);
+        route_note_native(comm, NULL, &operation->call, operation->reason);
         r = issue_staged(operation, comm->private_comm);
     }
     if (operation->phase == PHASE_NATIVE) {
@@ -285,7 +285,7 @@ static struct operation *operation_new(struct comm *comm, const struct mpi_call 
     struct operation *operation = calloc(1, sizeof(*operation));
     if (operation) {
         operation->comm = comm;
-        operation->call = *call;
+        mpi_call_copy(&operation->call, call);
         operation->native = MPI_REQUEST_NULL;
     }
     return operation;
@@ -326,6 +326,7 @@ static int enqueue(struct operation *operation, MPI_Request *ret_request)
     pthread_mutex_lock(&comm->lock);
     operation->number = ++comm->started;
     comm->pending++;
+    comm->queued = true;
     if (comm->last)
         comm->last->successor = operation;
     else
@@ -342,9 +343,9 @@ int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_
                       MPI_Request *ret_request)
 {
     if (reason == ROUTE_OFFLOAD)
-        reason = route_choose(comm, call, false);
+        reason = route_choose(comm, call);
     if (reason != ROUTE_OFFLOAD) {
-        route_note_native(comm, &comm->connection, call, reason, false);
+        route_note_native(comm, &comm->connection, call, reason);
         if (!native_needs_staging(call, false))
             return native_issue_as_given(call, ret_request);
     }

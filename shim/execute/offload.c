@@ -5,6 +5,7 @@
 
 #include "proto/stage.h"
 #include "proto/types.h"
+#include "shim/describe/uneven.h"
 #include "shim/mpi/family.h"
 #include "shim/report.h"
 #include "shim/route/route.h"
@@ -33,50 +34,95 @@ static bool discards_output(const struct mpi_call *call)
            !(call->recv.dense && buffer_is_on_device(&call->recv));
 }
 
-/* A reduction's copy keeps the padding of its pairs; any other is packed. */
-static int prepare(struct offload *offload, const struct comm *comm, const struct mpi_call *call,
-                   bool blocking)
+/* Stand in for the program's buffers that @stage has blocks for. */
+static int make_copy(struct offload *offload, const struct mpi_call *call, struct stage stage)
+{
+    if (!offload->copy_is_shared)
+        offload->copy = malloc(max_size(stage.bytes, 1));
+    if (offload->copy_is_shared ? cail_mem_alloc(max_size(stage.bytes, 1), &offload->copy) < 0
+                                : !offload->copy)
+        return MPI_ERR_NO_MEM;
+    stage.area = offload->copy;
+    offload->copies_output =
+        stage.extents.output > 0 && !(call->in_place && call_keeps_own_block(call));
+    if (stage.extents.output > 0)
+        offload->recv = stage_output(&stage).base;
+    if (stage.extents.input == 0)
+        return MPI_SUCCESS;
+    offload->send = stage.area;
+    /* A reduction's copy keeps the padding of its pairs; any other is packed. */
+    return collective_reduces(mpi_call_row(call)) ? buffer_load(&call->send, stage.area)
+                                                  : buffer_pack(&call->send, stage.area);
+}
+
+static int prepare_even(struct offload *offload, const struct comm *comm,
+                        const struct mpi_call *call)
+{
+    const bool whole = offload->copy_is_shared || needs_whole_copy(comm, call);
+    const struct extents copied = { whole || !call->send.dense ? call->send.blocks : 0,
+                                    whole || !call->recv.dense || discards_output(call)
+                                        ? call->recv.blocks
+                                        : 0 };
+
+    offload->block_bytes = call->offloaded.count * type_size(call->offloaded.type);
+    return copied.input + copied.output == 0
+               ? MPI_SUCCESS
+               : make_copy(offload, call,
+                           stage_plan(mpi_call_row(call), copied, offload->block_bytes));
+}
+
+/* Of an element of @buffer, as the library sees it. */
+static size_t element_bytes(const struct mpi_call *call, const struct buffer *buffer)
+{
+    if (collective_reduces(mpi_call_row(call)))
+        return type_size(call->offloaded.type);
+    return buffer->elements > 0 ? buffer->bytes / buffer->elements : 0;
+}
+
+/* Results that would replace the input go to a copy, so that a rescue can repeat the call. */
+static int prepare_uneven(struct offload *offload, const struct comm *comm,
+                          const struct mpi_call *call, struct cail_call *offloaded)
 {
     const struct collective *row = mpi_call_row(call);
-    const struct buffer *input = &call->send;
+    const struct buffer *send = &call->send, *recv = &call->recv;
+    const size_t ranks = (size_t)comm->size;
+    const size_t sent = element_bytes(call, send), received = element_bytes(call, recv);
+    const struct extents copied = { offload->copy_is_shared || !send->dense,
+                                    offload->copy_is_shared || !recv->dense ||
+                                        (row->in_place && send->address == recv->address) };
+    struct cail_block *tables = offload->tables = malloc(2 * ranks * sizeof(*tables));
 
-    /* In shared memory the daemon needs no help from a rank that is busy in another MPI call. */
-    bool shared = !blocking && !FAMILY_ALWAYS_PROGRESSES;
-    bool whole = shared || needs_whole_copy(comm, call);
-    struct extents copied = { whole || !input->dense ? input->blocks : 0,
-                              whole || !call->recv.dense || discards_output(call)
-                                  ? call->recv.blocks
-                                  : 0 };
-    *offload = (struct offload){
-        .send = input->address,
-        .recv = call->recv.address,
-        .block_bytes = call->offloaded.count * type_size(call->offloaded.type),
-        .copy_is_shared = shared,
-        .started = report_clock(),
-    };
+    if (!tables)
+        return MPI_ERR_NO_MEM;
+    if (row->targets == EACH_RANK) {
+        uneven_list(send->arrays ?: &call->send_arrays, ranks, sent, copied.input || !send->arrays,
+                    tables);
+        offloaded->send_blocks = tables;
+    }
+    if (row->sources == EACH_RANK) {
+        uneven_list(recv->arrays, ranks, received, copied.output, tables + ranks);
+        offloaded->recv_blocks = tables + ranks;
+    }
+    if (row->targets == ALL_RANKS && send->bytes != tables[ranks + (size_t)comm->rank].bytes)
+        return MPI_ERR_COUNT;
     if (copied.input + copied.output == 0)
         return MPI_SUCCESS;
 
-    struct stage stage = stage_plan(row, copied, offload->block_bytes);
-    if (!shared)
-        offload->copy = malloc(max_size(stage.bytes, 1));
-    if (shared ? cail_mem_alloc(stage.bytes, &offload->copy) < 0 : !offload->copy)
-        return MPI_ERR_NO_MEM;
-    stage.area = offload->copy;
-    offload->copies_output = copied.output > 0 && !(call->in_place && call_keeps_own_block(call));
-    if (copied.output > 0)
-        offload->recv = stage_output(&stage).base;
-    if (copied.input == 0)
-        return MPI_SUCCESS;
-    offload->send = stage.area;
-    return collective_reduces(row) ? buffer_load(input, stage.area)
-                                   : buffer_pack(input, stage.area);
+    const size_t output = round_up(copied.input * send->elements * sent, CACHE_LINE);
+    return make_copy(offload, call,
+                     (struct stage){ copied, .output = output,
+                                     .bytes = output + copied.output * recv->elements * received });
 }
 
 static void stop_group(struct comm *comm, const struct mpi_call *call, int error)
 {
     char message[sizeof(cail_last_failure()->message)];
 
+    if (error == MPI_ERR_COUNT) {
+        cail_group_stop(comm->group,
+                        "it sends another length than its own entry of the receive counts");
+        return;
+    }
     snprintf(message, sizeof(message), "cannot make a contiguous copy of %zu bytes: %s", call->size,
              error == MPI_ERR_NO_MEM   ? "out of memory; raise the job's memory limit"
              : error == MPI_ERR_BUFFER ? "CUDA failed to copy them"
@@ -87,12 +133,22 @@ static void stop_group(struct comm *comm, const struct mpi_call *call, int error
 int offload_submit(struct offload *offload, struct comm *comm, const struct mpi_call *call,
                    struct cail_request **ret_request)
 {
-    int error = prepare(offload, comm, call, !ret_request);
+    struct cail_call offloaded = call->offloaded;
+
+    *offload = (struct offload){
+        .send = call->send.address,
+        .recv = call->recv.address,
+        /* In shared memory the daemon needs no help from a rank that is busy in another MPI call.
+         */
+        .copy_is_shared = ret_request && !FAMILY_ALWAYS_PROGRESSES,
+        .started = report_clock(),
+    };
+    int error = call->uneven ? prepare_uneven(offload, comm, call, &offloaded)
+                             : prepare_even(offload, comm, call);
     if (error != MPI_SUCCESS)
         stop_group(comm, call, error);
     route_note_offload(comm, call);
 
-    struct cail_call offloaded = call->offloaded;
     offloaded.send = offload->send;
     offloaded.recv = offload->recv;
     return ret_request ? cail_start(comm->group, &offloaded, ret_request)
@@ -115,11 +171,12 @@ int offload_complete(const struct offload *offload, const struct mpi_call *call)
 
 void offload_release(struct offload *offload)
 {
-    if (!offload->copy)
+    if (!offload->copy && !offload->tables)
         return;
-    if (offload->copy_is_shared)
+    if (offload->copy && offload->copy_is_shared)
         cail_mem_free(offload->copy);
     else
         free(offload->copy);
-    offload->copy = NULL;
+    free(offload->tables);
+    offload->copy = offload->tables = NULL;
 }

@@ -8,7 +8,8 @@ struct offload {
     const void *send;
     void *recv;
     size_t block_bytes;
-    void *copy; /* or NULL; stands in for one of the program's buffers, or both */
+    void *copy;                /* or NULL; stands in for one of the program's buffers, or both */
+    struct cail_block *tables; /* or NULL; of uneven blocks, those sent and those received */
     bool copy_is_shared, copies_output;
     double started; /* for the report */
 };

@@ -45,10 +45,16 @@ struct comm {
     bool queues;        /* non-blocking calls of a size to offload */
     int max_local_size; /* 0 until a group has been formed */
     struct size_range offloaded[CAIL_COLLECTIVE_COUNT];
+    uint64_t small_end[CAIL_COLLECTIVE_COUNT]; /* small calls are offloaded below this size */
+    bool small_calls_want_group;
+    unsigned small_calls;     /* since they last asked for one, */
+    int small_interval;       /* which they do again after this many */
     MPI_Comm private_comm;    /* a duplicate for the first call in the queue, or a review */
     unsigned declines, skips; /* see agreement_note_declined() */
     unsigned deferring_calls; /* see should_ask_about_waits() */
     struct cail_tuning tuning;
+
+    bool queued; /* a non-blocking call was, and no blocking one has waited for it; equal too */
 
     /* Equal on all ranks when the same call has its turn. */
     _Atomic enum comm_state state;

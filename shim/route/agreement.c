@@ -10,6 +10,8 @@
 #include "shim/execute/nonblocking.h"
 #include "shim/log.h"
 #include "shim/mpi/family.h"
+#include "shim/route/ranges.h"
+#include "shim/route/small_calls.h"
 #include "shim/runtime.h"
 
 /* The longest interval between two votes. A refusal lasts longer than an outage, and costs more. */
@@ -17,6 +19,7 @@
 #define OUTAGE_CALLS 64
 #define REFUSAL_SECONDS 32.0
 #define REFUSAL_CALLS 4096
+#define SMALL_CALLS 65536
 /* An MPI may send less than this without waiting for the receiver. */
 #define EAGER_BYTES 32768
 #define SKIPS_AFTER_VAIN_PACKING 64
@@ -25,11 +28,11 @@
 #define ASK_EVERY_CALLS 1024
 
 /* In calls, which all ranks count alike. It at most doubles, because calls come in bursts. */
-static int next_interval(const struct comm *comm)
+static int next_interval(const struct comm *comm, int interval, int most_calls)
 {
     double seconds = comm->refused ? REFUSAL_SECONDS : OUTAGE_SECONDS;
-    double calls = comm->interval * seconds / (clock_seconds() - comm->voted_at);
-    double most = doubled(comm->interval, 1, comm->refused ? REFUSAL_CALLS : OUTAGE_CALLS);
+    double calls = interval * seconds / (clock_seconds() - comm->voted_at);
+    double most = doubled(interval, 1, most_calls);
     return calls >= 1 ? (int)(calls < most ? calls : most) : 1;
 }
 
@@ -44,7 +47,9 @@ static void fill_ballot(struct agreement *agreement)
     int64_t mistake = settings_find_mistake();
     uint64_t digest = 0;
     *ballot = (struct ballot){
-        .negated_interval = -next_interval(comm),
+        .negated_interval =
+            -next_interval(comm, comm->interval, comm->refused ? REFUSAL_CALLS : OUTAGE_CALLS),
+        .negated_small_interval = -next_interval(comm, comm->small_interval, SMALL_CALLS),
         .without_daemon = agreement->connection ? 0 : comm->size - comm->rank,
         .mistake = mistake ? mistake << 32 | (comm->size - comm->rank) : 0,
         .resting = agreement->reachability.resting,
@@ -72,52 +77,6 @@ static void drop_group(struct comm *comm)
     cail_group_free(comm->group);
     comm->group = NULL;
     comm->state = COMM_NATIVE;
-}
-
-/*
- * A small call gains only if one message serves several ranks and no completion check follows.
- * Limits that someone has set are obeyed regardless.
- */
-static uint64_t network_limit(const struct comm *comm, const struct collective *row,
-                              enum setting_role role)
-{
-    const struct size_range *narrower = row->network_without_small;
-    const bool small_calls_gain =
-        comm->defers && comm->private_comm != MPI_COMM_NULL && comm->size >= 2 * comm->nodes;
-
-    if (small_calls_gain || !narrower || (comm->tuning.set_limits & setting_limit_bit(row, role)))
-        return collective_setting(row, role, &comm->tuning, 0);
-    return role == SETTING_NETWORK_MIN ? narrower->min : narrower->max;
-}
-
-static struct size_range range_of(const struct comm *comm, const struct collective *row)
-{
-    const struct cail_tuning *tuning = &comm->tuning;
-    struct size_range local = { collective_setting(row, SETTING_MIN, tuning, 0), UINT64_MAX };
-    struct size_range network = {
-        network_limit(comm, row, SETTING_NETWORK_MIN),
-        network_limit(comm, row, SETTING_NETWORK_MAX),
-    };
-
-    if (collective_has_no_limits(row, tuning))
-        return (struct size_range){ 0, UINT64_MAX };
-    if (comm->size == 1 && !settings_offload_all(tuning))
-        return (struct size_range){ UINT64_MAX, 0 };
-    if (comm->nodes > 1)
-        return network;
-    if (comm->size == 2 && !settings_offload_all(tuning) && local.min < row->two_ranks_min)
-        local.min = row->two_ranks_min;
-    /* Until a group has shown which rule applies, a call that either would take forms one. */
-    if (comm->nodes == 0 && network.min < local.min && network.max > 0)
-        local.min = network.min;
-    return local;
-}
-
-static void set_ranges(struct comm *comm)
-{
-    for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
-        comm->offloaded[i] = agreement_lists(comm, i) ? range_of(comm, &collectives[i])
-                                                      : (struct size_range){ UINT64_MAX, 0 };
 }
 
 static bool can_defer(const struct comm *comm, const struct ballot *ballot)
@@ -170,7 +129,7 @@ static void take_settings(struct agreement *agreement)
     comm->report = ballot->report;
     comm->nonblocking = !ballot->no_nonblocking;
     comm->defers = can_defer(comm, ballot);
-    set_ranges(comm);
+    ranges_set(comm);
 }
 
 /* Of the native collective whose start gave @result: 0, -EINPROGRESS or -EIO. */
@@ -307,19 +266,6 @@ bool agreement_advance(struct comm *comm, struct agreement *agreement)
     return true;
 }
 
-/* Across nodes a range may yet widen, once there is a private communicator. */
-static bool offloads_any_size(const struct comm *comm)
-{
-    bool offloads = false;
-
-    for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
-        offloads |=
-            comm->offloaded[i].max > 0 ||
-            (comm->nodes > 1 && comm->defers && agreement_lists(comm, i) &&
-             collective_setting(&collectives[i], SETTING_NETWORK_MAX, &comm->tuning, 0) > 0);
-    return offloads;
-}
-
 /* Across nodes a call ends with a vote, which every MPI call of a rank has to advance. */
 static bool can_queue(const struct comm *comm)
 {
@@ -339,7 +285,7 @@ static void equip(struct agreement *agreement, bool for_blocking, bool for_nonbl
     const struct ballot *ballot = &agreement->ballot;
     bool has_private = comm->private_comm != MPI_COMM_NULL;
 
-    for_nonblocking &= !ballot->no_private_comm && can_queue(comm) && offloads_any_size(comm);
+    for_nonblocking &= !ballot->no_private_comm && can_queue(comm) && ranges_cover_any_size(comm);
     if (!comm->group && (for_blocking || for_nonblocking || has_private))
         form_group(agreement);
     else if (!comm->group)
@@ -348,26 +294,32 @@ static void equip(struct agreement *agreement, bool for_blocking, bool for_nonbl
         return;
 
     comm->max_local_size = cail_group_widest(comm->group);
-    set_ranges(comm);
+    ranges_set(comm);
     bool for_deferring = comm->defers && comm->nodes > 1 && !ballot->privates_unused;
     if (((for_nonblocking && can_queue(comm)) || for_deferring) && !has_private &&
-        !ballot->no_private_comm && offloads_any_size(comm)) {
+        !ballot->no_private_comm && ranges_cover_any_size(comm)) {
         comm_open_private(comm);
-        set_ranges(comm);
+        ranges_set(comm);
     }
 }
 
 /* Without a @call, the communicator is new. */
-static void agree(struct comm *comm, const struct mpi_call *call)
+static void agree(struct comm *comm, const struct mpi_call *call, bool for_small_calls)
 {
     struct agreement agreement;
 
     begin(&agreement, comm, true);
     if (vote(&agreement) == 0)
-        equip(&agreement, call && agreement_covers(comm, call),
+        equip(&agreement, for_small_calls || (call && agreement_covers(comm, call)),
               call ? comm->missed : !agreement.ballot.privates_unused);
     choose_whether_to_queue(comm);
     comm->missed = false;
+    if (comm->small_interval == 0)
+        comm->small_interval = SMALL_CALLS_FOR_A_GROUP;
+    if (for_small_calls) {
+        comm->small_calls = 0;
+        comm->small_interval = (int)-agreement.ballot.negated_small_interval;
+    }
     connection_release(comm->connection);
     comm->connection = agreement.connection;
 }
@@ -382,7 +334,7 @@ struct comm *agreement_adopt(MPI_Comm handle)
     if (!comm || comm->state == COMM_FOREIGN)
         return NULL;
     deferred_reap();
-    agree(comm, NULL);
+    agree(comm, NULL, false);
     return comm;
 }
 
@@ -404,24 +356,27 @@ static bool sets_up_comm(const struct mpi_call *call)
 {
     const struct collective *row = mpi_call_row(call);
 
-    return row->always_agrees ||
+    return row->always_agrees || row->sizing != SIZES_SHARED ||
            (call->size >= EAGER_BYTES && !(collective_has_root(row) && collective_has_blocks(row)));
 }
 
-void agreement_review(struct comm *comm, const struct mpi_call *call)
+void agreement_review(struct comm *comm, const struct mpi_call *call, bool for_small_calls)
 {
     agreement_leave_stopped_group(comm);
+    if (comm->queued)
+        ranges_set(comm);
+    comm->queued = false;
     if (comm->state == COMM_NEW && !sets_up_comm(call))
         return;
 
     bool lacking = comm->missed || (!comm->group && agreement_covers(comm, call));
     if (comm->state != COMM_NEW && !comm->provisional && !(lacking && comm->countdown == 0) &&
-        !should_ask_about_waits(comm, call))
+        !for_small_calls && !should_ask_about_waits(comm, call))
         return;
 
     if (comm->group)
         cail_group_meet(comm->group, call->collective);
-    agree(comm, call);
+    agree(comm, call, for_small_calls);
 }
 
 void agreement_note_miss(struct comm *comm)
@@ -471,6 +426,9 @@ void agreement_leave_stopped_group(struct comm *comm)
     if (comm_private_is_stuck(comm))
         comm->private_comm = MPI_COMM_NULL;
     leave_group(comm);
+    ranges_set(comm);
+    comm->small_calls = 0;
+    comm->small_interval = comm->refused ? SMALL_CALLS_FOR_A_GROUP : 1;
     choose_whether_to_queue(comm);
 }
 

@@ -17,7 +17,7 @@
 struct ballot {
     int64_t of_first_rank[TUNING_FIELDS];
     int64_t digest, negated_digest; /* of each rank's own */
-    int64_t negated_interval;
+    int64_t negated_interval, negated_small_interval;
     int64_t without_daemon; /* size - rank, which finds the lowest such rank */
     int64_t mistake;        /* in the variables: its id, and below that size - rank */
     int64_t resting;
@@ -50,8 +50,11 @@ struct agreement {
  */
 struct comm *agreement_adopt(MPI_Comm handle);
 
-/* Collective. Before a blocking @call with no non-blocking one pending: agree, if that is due. */
-void agreement_review(struct comm *comm, const struct mpi_call *call);
+/*
+ * Collective. Before a blocking @call with no non-blocking one pending: agree, if that is due or
+ * is wanted @for_small_calls.
+ */
+void agreement_review(struct comm *comm, const struct mpi_call *call, bool for_small_calls);
 
 /*
  * The same for the first call in the queue, which provides @agreement. Waits for no other rank,
@@ -77,8 +80,8 @@ void agreement_note_finished(struct comm *comm, int64_t number);
 /* Whether a blocking call that is not offloaded has nothing to wait for and nothing to review. */
 static inline bool agreement_is_settled(const struct comm *comm, const struct collective *row)
 {
-    return comm->pending == 0 && (comm->state == COMM_NATIVE || comm->state == COMM_OFFLOADING) &&
-           ((!comm->provisional && !comm->missed) || !row->always_agrees);
+    return (comm->state == COMM_NATIVE || comm->state == COMM_OFFLOADING) &&
+           ((!comm->provisional && !comm->missed && !comm->queued) || !row->always_agrees);
 }
 
 static inline bool agreement_lists(const struct comm *comm, enum cail_collective collective)
@@ -92,7 +95,7 @@ static inline bool agreement_covers(const struct comm *comm, const struct mpi_ca
     return call->size >= range->min && call->size <= range->max;
 }
 
-/* Whether @call goes to native MPI with no agreement and no wait of CAIL's. */
+/* Whether @call needs no agreement, and waits for no non-blocking call. */
 static inline bool agreement_ignores(const struct comm *comm, const struct mpi_call *call)
 {
     return !mpi_call_row(call)->always_agrees && comm->state != COMM_NEW &&

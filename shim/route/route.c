@@ -6,10 +6,13 @@
 
 #include "proto/sizes.h"
 #include "shim/describe/types.h"
+#include "shim/describe/uneven.h"
 #include "shim/log.h"
+#include "shim/mpi/family.h"
 #include "shim/report.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
+#include "shim/route/small_calls.h"
 
 /* Between two groups, the root's group takes no other part, and a reduce-scatter spans the local
  * one. */
@@ -85,10 +88,27 @@ static enum cail_bypass inspect_reduction(struct mpi_call *call, const struct bu
     return type_has(used->known, call->offloaded.op) ? ROUTE_OFFLOAD : CAIL_BYPASS_OP;
 }
 
+/* Their own blocks may be empty on some ranks only, so those decide nothing. */
+static enum cail_bypass inspect_uneven(const struct comm *comm, struct mpi_call *call)
+{
+    const struct collective *row = mpi_call_row(call);
+
+    if (row->sizing != SIZES_NONE && !uneven_measure(comm, call))
+        return CAIL_BYPASS_INVALID;
+    call->offloaded = (struct cail_call){ call->collective, .type = CAIL_UINT8 };
+    if (comm->state == COMM_FOREIGN)
+        return CAIL_BYPASS_INTERCOMMUNICATOR;
+    if (collective_reduces(row))
+        return inspect_reduction(call, &call->send);
+    return call->size == 0 && row->sizing == SIZES_SHARED ? CAIL_BYPASS_TOO_SMALL : ROUTE_OFFLOAD;
+}
+
 static enum cail_bypass inspect(const struct comm *comm, struct mpi_call *call)
 {
     const struct collective *row = mpi_call_row(call);
 
+    if (call->uneven || row->sizing == SIZES_NONE)
+        return inspect_uneven(comm, call);
     if (!measure(comm, call))
         return CAIL_BYPASS_INVALID;
 
@@ -137,7 +157,7 @@ enum cail_bypass route_inspect(struct comm *comm, struct mpi_call *call)
         return ROUTE_OFFLOAD;
     }
     enum cail_bypass reason = inspect(comm, call);
-    if (reason == ROUTE_OFFLOAD && (call->send.known || call->send.blocks == 0) &&
+    if (reason == ROUTE_OFFLOAD && !call->uneven && (call->send.known || call->send.blocks == 0) &&
         (call->recv.known || call->recv.blocks == 0))
         *last = *call;
     return reason;
@@ -171,14 +191,19 @@ static enum cail_bypass reason_not_covered(const struct comm *comm, const struct
                                                               : CAIL_BYPASS_TOO_LARGE;
 }
 
-enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call, bool blocking)
+enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call)
 {
-    bool agreed = comm->state != COMM_NEW;
+    const bool agreed = comm->state != COMM_NEW, blocking = call->blocking;
 
+    if (small_calls_take(comm, call))
+        return ROUTE_OFFLOAD;
     if (agreed && !agreement_covers(comm, call))
         return reason_not_covered(comm, call);
     if (agreed && !blocking && too_wide_for_nonblocking(comm, call))
         return CAIL_BYPASS_TOO_MANY_RANKS;
+    /* Its second part would wait for a rank that is busy in another MPI call. */
+    if (!blocking && !FAMILY_ALWAYS_PROGRESSES && mpi_call_row(call)->sizing == SIZES_PRIVATE)
+        return CAIL_BYPASS_NO_AGREEMENT;
     if (comm->skips > 0 && blocking && route_may_be_declined(comm, call)) {
         comm->skips--;
         return CAIL_BYPASS_TOO_LARGE;
@@ -203,7 +228,8 @@ enum cail_bypass route_declined(const struct comm *comm, const struct mpi_call *
     struct cail_plan plan;
 
     if (plan_call(comm, call, &plan) != -ENOSYS)
-        return CAIL_BYPASS_TOO_LARGE;
+        return mpi_call_row(call)->sizing == SIZES_PRIVATE ? CAIL_BYPASS_INVALID
+                                                           : CAIL_BYPASS_TOO_LARGE;
     log_warning(WARNING_NOT_BUILT, comm->rank == 0,
                 "%s selected (%s) but disabled at compile time, falling back to PMPI",
                 cail_algorithm_name(plan.algorithm), plan.reason);
@@ -235,15 +261,17 @@ static void log_fallback(const struct comm *comm, const struct mpi_call *call,
 }
 
 void route_note_native(const struct comm *comm, struct connection **held,
-                       const struct mpi_call *call, enum cail_bypass reason, bool blocking)
+                       const struct mpi_call *call, enum cail_bypass reason)
 {
+    const bool blocking = call->blocking;
     bool unsupported = reason == CAIL_BYPASS_TYPE || reason == CAIL_BYPASS_OP;
     char function[40];
 
-    /* A call that would stay native with any type and operation is worth no warning. */
+    /* A call that would stay native with any type and operation, or is small, is worth no warning.
+     */
     if (unsupported && comm->state != COMM_NEW && comm->state != COMM_FOREIGN &&
         (agreement_ignores(comm, call) || !agreement_lists(comm, call->collective))) {
-        reason = reason_not_covered(comm, call);
+        reason = small_calls_take(comm, call) ? reason : reason_not_covered(comm, call);
         unsupported = false;
     }
     connection_count_bypass(held, call->collective, reason);
@@ -254,7 +282,8 @@ void route_note_native(const struct comm *comm, struct connection **held,
     const struct collective *row = mpi_call_row(call);
     snprintf(function, sizeof(function), "PMPI_%c%s%s", blocking ? *row->name - 'a' + 'A' : 'I',
              row->name + blocking,
-             collective_reduces(row) && collective_has_blocks(row) ? "_block" : "");
+             collective_reduces(row) && collective_has_blocks(row) && !call->uneven ? "_block"
+                                                                                    : "");
     if (unsupported)
         log_warning(reason == CAIL_BYPASS_TYPE ? WARNING_TYPE : WARNING_OP, comm->rank == 0,
                     "falling back to %s: unsupported %s=UNKNOWN", function,

@@ -11,7 +11,7 @@
 enum cail_bypass route_inspect(struct comm *comm, struct mpi_call *call);
 
 /* Judge a call that has passed route_inspect() by what the ranks have agreed. */
-enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call, bool blocking);
+enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call);
 
 /* Whether the library declines @call if a rank has ordinary host memory. */
 bool route_may_be_declined(const struct comm *comm, const struct mpi_call *call);
@@ -24,4 +24,4 @@ void route_note_offload(const struct comm *comm, const struct mpi_call *call);
 
 /* Count and log one that goes native. @held is as for connection_count_bypass(). */
 void route_note_native(const struct comm *comm, struct connection **held,
-                       const struct mpi_call *call, enum cail_bypass reason, bool blocking);
+                       const struct mpi_call *call, enum cail_bypass reason);

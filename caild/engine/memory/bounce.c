@@ -15,6 +15,17 @@ static struct stage stage_of(const struct chunk *chunk, size_t member)
     return stage;
 }
 
+static int take_area(struct chunk *chunk, struct gpu *gpu, struct error *err)
+{
+    const size_t bytes = chunk->members * stage_of(chunk, 0).bytes;
+
+    int r = chunk_take_area(chunk, bytes, gpu, &chunk->bounce, err);
+    /* Short blocks leave gaps, which may hold another user's bytes. */
+    if (r == 0 && chunk->uneven)
+        memset(chunk->bounce->region.base, 0, bytes);
+    return r;
+}
+
 int bounce_load(struct chunk *chunk, struct error *err)
 {
     int r = 0;
@@ -24,8 +35,7 @@ int bounce_load(struct chunk *chunk, struct error *err)
         if (!send->gpu && !recv->gpu)
             continue;
         if (!chunk->bounce)
-            r = chunk_take_area(chunk, chunk->members * stage_of(chunk, i).bytes,
-                                send->gpu ?: recv->gpu, &chunk->bounce, err);
+            r = take_area(chunk, send->gpu ?: recv->gpu, err);
         if (r < 0)
             break;
 

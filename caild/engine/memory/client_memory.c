@@ -104,12 +104,39 @@ int client_memory_resolve(struct client_memory *memory, struct reference referen
     }
     if (r != 0)
         return r;
-    struct blocks blocks = { range.address, stride };
+    struct blocks blocks = { range.address, stride, NULL };
     *ret_side = (struct side){ blocks, count, blocks, range.gpu, .pin = range.buffer };
     if (reference.space == SPACE_HEAP) {
         ret_side->heap_owner = memory;
         ret_side->charged = (struct extent){ HEAP_OFFSET + reference.offset, span };
     }
+    return 0;
+}
+
+int client_memory_resolve_uneven(struct client_memory *memory, struct reference reference,
+                                 size_t count, struct cail_block *copy, struct side *ret_side,
+                                 struct error *err)
+{
+    char *listed = NULL;
+    size_t span = 0;
+
+    int r = resolve_host(memory, (struct reference){ reference.table, .space = SPACE_STAGING },
+                         count * sizeof(*copy), &listed, err);
+    if (r != 0)
+        return r;
+    memcpy(copy, listed, count * sizeof(*copy));
+    /* Keep the compiler from reading the client's table again in place of the copy. */
+    atomic_signal_fence(memory_order_seq_cst);
+    for (size_t i = 0; i < count; i++) {
+        if ((size_t)copy[i].offset > CALL_BYTES_MAX || copy[i].bytes > CALL_BYTES_MAX)
+            return error_set(err, -EINVAL, "a block lies outside its buffer");
+        span = max_size(span, (size_t)copy[i].offset + copy[i].bytes);
+    }
+    r = client_memory_resolve(memory, reference, span, 0, 1, ret_side, err);
+    if (r != 0)
+        return r;
+    ret_side->count = count;
+    ret_side->blocks.uneven = ret_side->reachable.uneven = copy;
     return 0;
 }
 

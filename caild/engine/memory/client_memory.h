@@ -37,6 +37,11 @@ struct side {
 int client_memory_resolve(struct client_memory *memory, struct reference reference, size_t length,
                           size_t stride, size_t count, struct side *ret_side, struct error *err);
 
+/* The same for the uneven blocks, whose table is copied to @copy. */
+int client_memory_resolve_uneven(struct client_memory *memory, struct reference reference,
+                                 size_t count, struct cail_block *copy, struct side *ret_side,
+                                 struct error *err);
+
 /* Takes a zeroed side. */
 void side_done(struct side *side);
 

@@ -18,8 +18,9 @@ static int follow_owner(struct client_memory *memory, const struct pipeline *pip
     if (window->chunks > 0 || wanted.bytes <= region->bytes || wanted.bytes > WINDOW_BYTES_MAX)
         return error_set(err, -EINVAL, "a window was moved, or is too large");
 
-    int r = client_memory_resolve(memory, (struct reference){ wanted.offset, SPACE_STAGING, 0 },
-                                  wanted.bytes, 0, 1, &side, err);
+    int r =
+        client_memory_resolve(memory, (struct reference){ wanted.offset, .space = SPACE_STAGING },
+                              wanted.bytes, 0, 1, &side, err);
     if (r < 0)
         return r;
     network_forget(pipeline->engine->network, &window->region);

@@ -1,0 +1,110 @@
+#include "shim/route/ranges.h"
+
+#include "proto/sizes.h"
+#include "shim/route/agreement.h"
+
+#define EVERY_SIZE ((struct size_range){ 0, UINT64_MAX })
+#define NO_SIZE ((struct size_range){ UINT64_MAX, 0 })
+#define SMALL_BYTES (32 * KIB)
+/* Up to this size an MPI may send without waiting for the receiver. */
+#define EAGER_BYTES (8 * KIB)
+
+/*
+ * A small call gains only if one message serves several ranks and no completion check follows.
+ * Limits that someone has set are obeyed regardless.
+ */
+static uint64_t network_limit(const struct comm *comm, const struct collective *row,
+                              enum setting_role role)
+{
+    const struct size_range *narrower = row->network_without_small;
+    const bool small_calls_gain =
+        comm->defers && comm->private_comm != MPI_COMM_NULL && comm->size >= 2 * comm->nodes;
+
+    if (small_calls_gain || !narrower || (comm->tuning.set_limits & setting_limit_bit(row, role)))
+        return collective_setting(row, role, &comm->tuning, 0);
+    return role == SETTING_NETWORK_MIN ? narrower->min : narrower->max;
+}
+
+/* Otherwise a collective without a size is offloaded as a small call. */
+static bool is_switched_on(const struct comm *comm, const struct collective *row)
+{
+    return (comm->nodes != 1 && collective_setting(row, SETTING_NETWORK, &comm->tuning, 0)) ||
+           (comm->nodes <= 1 && collective_setting(row, SETTING_RANKS_MAX, &comm->tuning, 0) > 0);
+}
+
+static struct size_range range_of(const struct comm *comm, const struct collective *row)
+{
+    const struct cail_tuning *tuning = &comm->tuning;
+    struct size_range local = { collective_setting(row, SETTING_MIN, tuning, 0), UINT64_MAX };
+    struct size_range network = {
+        network_limit(comm, row, SETTING_NETWORK_MIN),
+        network_limit(comm, row, SETTING_NETWORK_MAX),
+    };
+
+    if (collective_has_no_limits(row, tuning))
+        return EVERY_SIZE;
+    if (comm->size == 1 && !settings_offload_all(tuning))
+        return NO_SIZE;
+    if (row->sizing != SIZES_SHARED)
+        return is_switched_on(comm, row) ? EVERY_SIZE : NO_SIZE;
+    if (comm->nodes > 1)
+        return network;
+    if (comm->size == 2 && !settings_offload_all(tuning) && local.min < row->two_ranks_min)
+        local.min = row->two_ranks_min;
+    /* Until a group has shown which rule applies, a call that either would take forms one. */
+    if (comm->nodes == 0 && network.min < local.min && network.max > 0)
+        local.min = network.min;
+    return local;
+}
+
+static bool may_take_small_calls(const struct comm *comm, enum cail_collective collective)
+{
+    const struct collective *row = &collectives[collective];
+    const struct cail_tuning *tuning = &comm->tuning;
+
+    return comm->size > 1 && comm->nodes <= 1 && agreement_lists(comm, collective) &&
+           comm->offloaded[collective].min > 0 &&
+           collective_setting(row, SETTING_MIN, tuning, 1) > 0 &&
+           !(tuning->set_limits & setting_limit_bit(row, SETTING_MIN)) &&
+           collective_setting(row, SETTING_ALGORITHM, tuning, CAIL_AUTO) == CAIL_AUTO;
+}
+
+/* A call with a root must not make a rank wait that native MPI would let go. */
+static uint64_t small_end(const struct comm *comm, enum cail_collective collective)
+{
+    const struct collective *row = &collectives[collective];
+    const uint64_t ahead = cail_group_ahead_max(comm->group, collective);
+
+    if (!collective_has_root(row))
+        return SMALL_BYTES;
+    if (collective_has_blocks(row))
+        return ahead * (uint64_t)comm->size + 1;
+    return ahead >= EAGER_BYTES ? SMALL_BYTES : ahead + 1;
+}
+
+void ranges_set(struct comm *comm)
+{
+    const bool assists = comm->group && cail_group_assists(comm->group);
+
+    comm->small_calls_want_group = false;
+    for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++) {
+        comm->offloaded[i] = agreement_lists(comm, i) ? range_of(comm, &collectives[i]) : NO_SIZE;
+
+        const bool small = may_take_small_calls(comm, i);
+        comm->small_end[i] = small && assists ? small_end(comm, i) : 0;
+        comm->small_calls_want_group |= small && !comm->group;
+    }
+}
+
+/* Across nodes a range may yet widen, once there is a private communicator. */
+bool ranges_cover_any_size(const struct comm *comm)
+{
+    bool offloads = false;
+
+    for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        offloads |=
+            comm->offloaded[i].max > 0 ||
+            (comm->nodes > 1 && comm->defers && agreement_lists(comm, i) &&
+             collective_setting(&collectives[i], SETTING_NETWORK_MAX, &comm->tuning, 0) > 0);
+    return offloads;
+}
