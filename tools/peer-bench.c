@@ -283,11 +283,12 @@ static void time_call(struct side *side, const struct point *p, int iteration)
     line_up(side);
 }
 
+/* The sides take turns to go first, since a call leaves caches and queues to the next. */
 static void iterate(const struct point *p, int iterations)
 {
     for (int i = 0; i < iterations; i++)
         for (int turn = 0; turn < side_count; turn++)
-            time_call(&sides[turn], p, i);
+            time_call(&sides[(i + turn) % side_count], p, i);
 }
 
 static int ascending(const void *a, const void *b)
@@ -316,7 +317,8 @@ static int plan(const struct point *p, int trials, double seconds)
 
     iterate(p, trials);
     double each = (now() - start) / trials;
-    int fewest = each > 0.15 ? 3 : 5;
+    /* Turn about, small differences count, and on a crowded node five calls are mostly chance. */
+    int fewest = each > 0.15 ? 3 : side_count > 1 && each < 0.02 ? 25 : 5;
     int count = seconds / each > ITERATIONS_MAX ? ITERATIONS_MAX : (int)(seconds / each);
     if (count < fewest)
         count = fewest;

@@ -26,6 +26,26 @@ compare() {
             ${OMPI5_BUNDLE:+'allreduce ompi5-han  0'} 'alltoall cail 1 1' 'alltoall cail workers=1 1 1')"
 }
 
+@test "compare times and checks every collective, with a late rank and against the MPI beneath" {
+    skip_if_sanitized 'compare preloads only the shim'
+    (($(nproc) >= 2)) || skip 'each rank needs a processor'
+    run -0 compare --sections peers late defaults --ranks 2 --sizes 1K --contenders cail ompi4 impi
+    assert_equal "$(cut -d, -f1,4 out/results.csv | LC_ALL=C sort | uniq -c | xargs)" \
+        "$(echo 12\ {defaults,late,peers},{cail,ompi4} 1 section,contender)"
+    assert_contains "$output" 'impi is left out'
+    "$SOURCE/tools/plot" out/results.csv plots
+}
+
+@test "compare leaves out wrong results, and fails" {
+    skip_if_sanitized 'compare preloads only the shim'
+    mkdir -p corrupt/lib
+    ln -s "$PREFIX"/{bin,sbin} corrupt
+    echo 'int MPI_Scatter(void) { return 0; }' | cc -shared -fPIC -x c -o corrupt/lib/libcail.so -
+    run -1 compare --prefix corrupt --sections defaults --ranks 3 --sizes 64 --collectives scatter
+    assert_contains "$output" 'cail: WRONG scatter results'
+    assert_equal "$(cut -d, -f4 out/results.csv | xargs)" 'contender ompi4'
+}
+
 @test "compare goes on after a job that times out, and says so" {
     run -1 compare --sections overlap --timeout 0.01
     assert_contains "$(<out/summary.md)" 'allreduce, 4 ranks, cail-shared: no end within'
@@ -54,6 +74,37 @@ CSV
     echo nonsense >>results.csv
     run -2 "$SOURCE/tools/plot" results.csv out
     assert_contains "$output" "cannot read results.csv"
+}
+
+@test "the summary holds each contender's best pass to the mean and the floor, and names each loss" {
+    cat >results.csv <<'CSV'
+section,collective,ranks,contender,bytes,seconds,rounds,hidden,offloaded
+peers,barrier,8,cail,0,4e-06,5,,
+peers,barrier,8,cail,0,1e-06,5,,
+peers,barrier,8,impi,0,2e-06,5,,
+peers,barrier,8,ompi4,0,3e-06,5,,
+peers,bcast,8,cail,8,1e-06,5,,
+peers,bcast,8,cail,64,2e-06,5,,
+peers,bcast,8,mpich,8,8e-06,5,,
+peers,bcast,8,mvapich,64,1e-06,5,,
+late,reduce,8,cail,64,1e-06,5,,
+late,reduce,8,ompi4,64,3e-06,5,,
+late,reduce,8,impi,64,2e-06,5,,
+defaults,gather,3,cail,64,1e-06,5,,
+defaults,gather,3,cail,512,4e-06,5,,
+defaults,gather,3,ompi4,64,2e-06,5,,
+defaults,gather,3,ompi4,512,2e-06,5,,
+mps,scatter,2,cail,32768,1e-05,5,,1
+mps,scatter,2,ompi5-ucc,32768,3e-05,5,,
+mps,scatter,2,nccl,32768,2e-05,5,,
+CSV
+    "$SOURCE/tools/plot" results.csv out
+    run -0 cat out/tables.md
+    assert_contains "$output" "| barrier | 2.00 | 2.00 | 1.1 | met | 3.00 |"
+    assert_contains "$output" "| bcast | 2.00 | 0.50 at 64 B | 1.3 | MISSED: under 0.85, 7 of 9 sizes not measured |"
+    assert_contains "$output" "| reduce | 1.0 / 3.0 / 2.0 |"
+    assert_contains "$output" "| 3 | 2 | 1.00 | 0.50 | MISSED | gather 0.50 at 512 B |"
+    assert_contains "$output" "| scatter | 3.00 | 3.00 at 32 KiB | 2.00 | 2.00 at 32 KiB | 2.00 | met |"
 }
 
 @test "between nodes each range has its own mean, for each setting, with the daemon's cores" {
