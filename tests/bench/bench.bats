@@ -43,6 +43,15 @@ field() { jq -c "$1" <<<"$output"; }
     assert_counter '[.[] | select(.algorithms?) | [.calls, .nonblocking_calls]] | unique[] | @csv' 36,24
 }
 
+@test "the uneven reduce-scatter counts with the other, and a barrier has one size and no bandwidth" {
+    start_daemon
+    CAIL_MIN_MSG_SIZE=0 run -0 mpi_run 2 cail-bench "${QUICK[@]}" --min 4K --max 8K --format json \
+        --collective reduce_scatterv,barrier
+    assert_equal "$(field '[.results[] | [.collective, .bytes, .offloaded, .cail_bytes_per_second > 0]]')" \
+        '[["barrier",0,true,false],["reduce_scatterv",4096,true,true],["reduce_scatterv",8192,true,true]]'
+    assert_counter .reduce_scatter.calls $((2 * 2 * 4))
+}
+
 @test "each size is timed and checked at each offset" {
     start_daemon
     run -0 mpi_run 2 cail-bench "${QUICK[@]}" --max 32K --offsets 4,0:4092 --format json
@@ -92,7 +101,7 @@ field() { jq -c "$1" <<<"$output"; }
 
 @test "one wrong element ends the run" {
     local collective
-    for collective in allreduce alltoall bcast; do
+    for collective in allreduce alltoall bcast alltoallv; do
         run -1 mpi_native 2 -x "LD_PRELOAD=$SANITIZER_RUNTIME:$BUILD/tests/bench/.libs/libcail-corrupt.so" \
             cail-bench --collective "$collective"
         assert_contains "$output" "wrong result on rank 1: cail $collective of 32768 bytes"
@@ -123,6 +132,7 @@ field() { jq -c "$1" <<<"$output"; }
 --offsets 0:2|expected sweep, or a list
 --offsets 0,|expected sweep, or a list
 --offsets 0:4:8|expected sweep, or a list
+--nccl|--nccl needs --buffers device
 --format|--format needs a value
 --speed|unknown option --speed
 CASES

@@ -16,9 +16,10 @@
 #define OFFSET_SPAN 4096
 #define OFFSETS_MAX 64
 
-/* A row of the table of collectives, or a copy within each rank. */
+/* A row of the table of collectives, or one of these. */
 enum work {
-    WORK_COPY = CAIL_COLLECTIVE_COUNT,
+    WORK_REDUCE_SCATTERV = CAIL_COLLECTIVE_COUNT, /* the reduce-scatter with uneven blocks */
+    WORK_COPY,                                    /* within each rank */
     WORK_COUNT
 };
 
@@ -42,9 +43,18 @@ enum format {
     FORMAT_COUNT
 };
 
+/* ---- works.c ---- */
+
+const struct collective *work_row(enum work work); /* NULL for a copy */
+const char *work_name(enum work work);
+bool work_has_data(enum work work);
+bool work_is_uneven(enum work work);
+
+/* How many floats go from one rank to another, if blocks have @mean on average. */
+size_t work_block(enum work work, size_t mean, int ranks, int from, int to);
+
 /* ---- options.c ---- */
 
-const char *work_name(enum work work);
 extern const char *const buffers_names[BUFFERS_COUNT];
 extern const char *const side_names[SIDE_COUNT];
 
@@ -61,6 +71,7 @@ struct options {
     enum format format;
     bool overlap;
     bool one_clock;
+    bool nccl; /* is the native side */
     size_t min_bytes, max_bytes, factor;
     size_t min_rounds, max_rounds;
     size_t link_rounds; /* 0 without --links */
@@ -80,12 +91,19 @@ struct pattern {
     uint32_t salt, shift, scale, offset;
 };
 
-/* Data is @blocks runs of @count floats, each with a pattern of its own. All calls block. */
+/* The runs of floats that fill a buffer, one after another, each with a pattern of its own. */
+struct blocks {
+    size_t number;
+    int *counts, *at;
+    struct pattern *patterns;
+};
+
+/* All calls block. */
 struct memory {
     float *(*alloc)(size_t bytes); /* NULL if there is none */
     void (*free)(float *data);
-    void (*fill)(float *data, size_t count, const struct pattern *patterns, size_t blocks);
-    bool (*matches)(const float *data, size_t count, const struct pattern *patterns, size_t blocks);
+    void (*fill)(float *data, const struct blocks *blocks);
+    bool (*matches)(const float *data, const struct blocks *blocks);
     void (*copy)(void *to, const void *from, size_t bytes);
 };
 
@@ -98,7 +116,8 @@ int device_open(struct error *err);
 
 struct operands {
     float *send, *recv; /* NULL if this rank has no use for it */
-    int count, root;    /* floats in one block */
+    int count, root;    /* floats in a mean block */
+    struct blocks input, output;
 };
 
 struct mpi_call {
@@ -121,10 +140,10 @@ struct bench {
     const struct memory *memory;
     float *send_area, *recv_area; /* as allocated */
     float *send, *recv;
-    float *staging;           /* twice the largest size, if native MPI cannot take the buffers */
-    struct pattern *patterns; /* one a rank */
-    double *samples;          /* SAMPLE_SERIES * max_rounds */
-    uint32_t calls;           /* so far, which makes each call's data differ */
+    float *staging;              /* twice the largest size, if native MPI cannot take the buffers */
+    struct blocks input, output; /* with room for one a rank */
+    double *samples;             /* SAMPLE_SERIES * max_rounds */
+    uint32_t calls;              /* so far, which makes each call's data differ */
 };
 
 #define SAMPLE_SERIES ((size_t)2 * SIDE_COUNT)
@@ -149,6 +168,15 @@ size_t measure_size(const struct bench *bench, enum work work, size_t bytes);
 /* Collective. Fails on all ranks if any had a wrong result, or its group stopped. */
 int measure(struct bench *bench, enum work work, size_t bytes, struct result *ret_result,
             struct error *err);
+
+/* ---- nccl.c ---- */
+
+int nccl_load(struct error *err);
+void nccl_connect(const struct bench *bench); /* collective */
+void nccl_disconnect(void);
+
+/* Waits for the result. NCCL's errors abort the job. */
+void nccl_call(const struct bench *bench, enum work work, const struct operands *operands);
 
 /* ---- links.c ---- */
 

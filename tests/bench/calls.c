@@ -34,11 +34,36 @@ static int gather(void *function, const struct operands *o, MPI_Request *request
                 o->root);
 }
 
+static int barrier(void *function, const struct operands *o, MPI_Request *request)
+{
+    (void)o;
+    return request ? ((__typeof__(&MPI_Ibarrier))function)(MPI_COMM_WORLD, request)
+                   : ((__typeof__(&MPI_Barrier))function)(MPI_COMM_WORLD);
+}
+
+static int allgatherv(void *function, const struct operands *o, MPI_Request *request)
+{
+    return CALL(MPI_Allgatherv, MPI_Iallgatherv, o->send, o->input.counts[0], MPI_FLOAT, o->recv,
+                o->output.counts, o->output.at, MPI_FLOAT);
+}
+
+static int alltoallv(void *function, const struct operands *o, MPI_Request *request)
+{
+    return CALL(MPI_Alltoallv, MPI_Ialltoallv, o->send, o->input.counts, o->input.at, MPI_FLOAT,
+                o->recv, o->output.counts, o->output.at, MPI_FLOAT);
+}
+
+static int reduce_scatterv(void *function, const struct operands *o, MPI_Request *request)
+{
+    return CALL(MPI_Reduce_scatter, MPI_Ireduce_scatter, o->send, o->recv, o->input.counts,
+                MPI_FLOAT, MPI_SUM);
+}
+
 /* Functions with the same parameters share a caller. */
 static const struct {
     const char *blocking, *nonblocking;
     int (*invoke)(void *function, const struct operands *operands, MPI_Request *request);
-} calls[CAIL_COLLECTIVE_COUNT] = {
+} calls[WORK_COUNT] = {
     [CAIL_ALLREDUCE] = { "PMPI_Allreduce", "PMPI_Iallreduce", allreduce },
     [CAIL_ALLTOALL] = { "PMPI_Alltoall", "PMPI_Ialltoall", alltoall },
     [CAIL_BCAST] = { "PMPI_Bcast", "PMPI_Ibcast", bcast },
@@ -48,6 +73,10 @@ static const struct {
                               allreduce },
     [CAIL_GATHER] = { "PMPI_Gather", "PMPI_Igather", gather },
     [CAIL_SCATTER] = { "PMPI_Scatter", "PMPI_Iscatter", gather },
+    [CAIL_BARRIER] = { "PMPI_Barrier", "PMPI_Ibarrier", barrier },
+    [CAIL_ALLGATHERV] = { "PMPI_Allgatherv", "PMPI_Iallgatherv", allgatherv },
+    [CAIL_ALLTOALLV] = { "PMPI_Alltoallv", "PMPI_Ialltoallv", alltoallv },
+    [WORK_REDUCE_SCATTERV] = { "PMPI_Reduce_scatter", "PMPI_Ireduce_scatter", reduce_scatterv },
 };
 
 static void *find(const char *pmpi_name, enum side side)

@@ -35,3 +35,14 @@ int MPI_Alltoall(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void
     spoil(recvbuf, (size_t)recvcount * (size_t)ranks, comm);
     return r;
 }
+
+int MPI_Alltoallv(const void *sendbuf, const int sendcounts[], const int sdispls[],
+                  MPI_Datatype sendtype, void *recvbuf, const int recvcounts[], const int rdispls[],
+                  MPI_Datatype recvtype, MPI_Comm comm)
+{
+    int ranks, r = PMPI_Alltoallv(sendbuf, sendcounts, sdispls, sendtype, recvbuf, recvcounts,
+                                  rdispls, recvtype, comm);
+    PMPI_Comm_size(comm, &ranks);
+    spoil(recvbuf, (size_t)rdispls[ranks - 1] + (size_t)recvcounts[ranks - 1], comm);
+    return r;
+}

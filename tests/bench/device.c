@@ -68,14 +68,13 @@ int device_open(struct error *err)
     return 0;
 }
 
-static void run_kernel(const float *data, size_t count, const struct pattern *patterns,
-                       size_t blocks, uint32_t *wrong)
+static void run_kernel(const float *buffer, const struct blocks *blocks, uint32_t *wrong)
 {
-    uint32_t elements = (uint32_t)count, step = PATTERN_STEP;
-    uint32_t grid = (elements + THREADS - 1) / THREADS;
-
-    for (size_t block = 0; block < blocks; block++, data += count) {
-        struct pattern p = patterns[block];
+    for (size_t i = 0; i < blocks->number; i++) {
+        const float *data = buffer + blocks->at[i];
+        uint32_t elements = (uint32_t)blocks->counts[i], step = PATTERN_STEP;
+        uint32_t grid = (elements + THREADS - 1) / THREADS;
+        struct pattern p = blocks->patterns[i];
         void *arguments[] = { &data,    &elements, &step,     &p.salt,
                               &p.shift, &p.scale,  &p.offset, &wrong };
         driver_check(driver.launch(kernel, grid < GRID_MAX ? grid : GRID_MAX, 1, 1, THREADS, 1, 1,
@@ -85,16 +84,15 @@ static void run_kernel(const float *data, size_t count, const struct pattern *pa
     driver_check(driver.synchronize(), "run the kernel");
 }
 
-static void device_fill(float *data, size_t count, const struct pattern *patterns, size_t blocks)
+static void device_fill(float *data, const struct blocks *blocks)
 {
-    run_kernel(data, count, patterns, blocks, NULL);
+    run_kernel(data, blocks, NULL);
 }
 
-static bool device_matches(const float *data, size_t count, const struct pattern *patterns,
-                           size_t blocks)
+static bool device_matches(const float *data, const struct blocks *blocks)
 {
     *wrong_flag = 0;
-    run_kernel(data, count, patterns, blocks, wrong_flag);
+    run_kernel(data, blocks, wrong_flag);
     return *wrong_flag == 0;
 }
 

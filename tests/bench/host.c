@@ -18,33 +18,32 @@ static inline float element(struct pattern pattern, uint32_t index)
     return (float)(int32_t)(noise * pattern.scale + pattern.offset);
 }
 
-VECTORIZED static void fill_block(float *data, size_t count, struct pattern pattern)
+VECTORIZED static void fill_block(float *data, int count, struct pattern pattern)
 {
 #pragma omp simd
-    for (int i = 0; i < (int)count; i++)
+    for (int i = 0; i < count; i++)
         data[i] = element(pattern, (uint32_t)i);
 }
 
-VECTORIZED static bool block_matches(const float *data, size_t count, struct pattern pattern)
+VECTORIZED static bool block_matches(const float *data, int count, struct pattern pattern)
 {
     int wrong = 0;
 #pragma omp simd reduction(| : wrong)
-    for (int i = 0; i < (int)count; i++)
+    for (int i = 0; i < count; i++)
         wrong |= data[i] != element(pattern, (uint32_t)i);
     return !wrong;
 }
 
-static void host_fill(float *data, size_t count, const struct pattern *patterns, size_t blocks)
+static void host_fill(float *data, const struct blocks *blocks)
 {
-    for (size_t block = 0; block < blocks; block++)
-        fill_block(data + block * count, count, patterns[block]);
+    for (size_t i = 0; i < blocks->number; i++)
+        fill_block(data + blocks->at[i], blocks->counts[i], blocks->patterns[i]);
 }
 
-static bool host_matches(const float *data, size_t count, const struct pattern *patterns,
-                         size_t blocks)
+static bool host_matches(const float *data, const struct blocks *blocks)
 {
-    for (size_t block = 0; block < blocks; block++)
-        if (!block_matches(data + block * count, count, patterns[block]))
+    for (size_t i = 0; i < blocks->number; i++)
+        if (!block_matches(data + blocks->at[i], blocks->counts[i], blocks->patterns[i]))
             return false;
     return true;
 }

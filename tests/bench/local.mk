@@ -11,9 +11,11 @@ tests_bench_cail_bench_SOURCES = \
 	tests/bench/links.c \
 	tests/bench/main.c \
 	tests/bench/measure.c \
+	tests/bench/nccl.c \
 	tests/bench/offload.c \
 	tests/bench/options.c \
-	tests/bench/report.c
+	tests/bench/report.c \
+	tests/bench/works.c
 tests_bench_cail_bench_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS) -fopenmp-simd
 tests_bench_cail_bench_LDADD = tests/bench/libdriver.la libcail-client/libcail-client.la \
 	proto/libproto.la $(MPI_LIBS) $(JANSSON_LIBS) -ldl -lm

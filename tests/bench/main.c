@@ -19,6 +19,21 @@ static bool mpi_is_cuda_aware(void)
     return query && query();
 }
 
+static bool blocks_alloc(struct blocks *blocks, int ranks)
+{
+    blocks->counts = calloc((size_t)ranks, sizeof(*blocks->counts));
+    blocks->at = calloc((size_t)ranks, sizeof(*blocks->at));
+    blocks->patterns = calloc((size_t)ranks, sizeof(*blocks->patterns));
+    return blocks->counts && blocks->at && blocks->patterns;
+}
+
+static void blocks_free(struct blocks *blocks)
+{
+    free(blocks->counts);
+    free(blocks->at);
+    free(blocks->patterns);
+}
+
 static int prepare(struct bench *bench, struct error *err)
 {
     const struct options *options = &bench->options;
@@ -39,27 +54,29 @@ static int prepare(struct bench *bench, struct error *err)
     bench->send = bench->send_area = bench->memory->alloc(bytes + slack);
     bench->recv = bench->recv_area = bench->memory->alloc(bytes + slack);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
-    bench->patterns = calloc((size_t)bench->ranks, sizeof(*bench->patterns));
     bench->samples = calloc(options->max_rounds, SAMPLE_SERIES * sizeof(*bench->samples));
-    if (!bench->send || !bench->recv || !bench->patterns || !bench->samples)
+    if (!bench->send || !bench->recv || !bench->samples ||
+        !blocks_alloc(&bench->input, bench->ranks) || !blocks_alloc(&bench->output, bench->ranks))
         return error_set(err, -ENOMEM, "no room for two %s buffers of %zu bytes; lower --max",
                          buffers_names[options->buffers], bytes);
 
     if (options->buffers == BUFFERS_DEVICE && options->sides[SIDE_NATIVE] &&
-        options->any_collective && !mpi_is_cuda_aware())
+        options->any_collective && !options->nccl && !mpi_is_cuda_aware())
         driver_check(driver.alloc_pinned((void **)&bench->staging, 2 * bytes), "pin host memory");
     return 0;
 }
 
 static void release(struct bench *bench)
 {
+    nccl_disconnect();
     if (bench->send_area)
         bench->memory->free(bench->send_area);
     if (bench->recv_area)
         bench->memory->free(bench->recv_area);
     if (bench->staging)
         driver.free_pinned(bench->staging);
-    free(bench->patterns);
+    blocks_free(&bench->input);
+    blocks_free(&bench->output);
     free(bench->samples);
 }
 
@@ -106,7 +123,7 @@ static int run_offsets(struct bench *bench, enum work work, size_t bytes, struct
     const struct options *options = &bench->options;
     int r = 0;
 
-    if (options->offsets_count == 0)
+    if (options->offsets_count == 0 || !work_has_data(work))
         return run_size(bench, work, bytes, offload, err);
     for (size_t i = 0; r == 0 && i < options->offsets_count; i++) {
         bench->send = at_offset(bench->send_area, options->offsets[i].send);
@@ -119,7 +136,7 @@ static int run_offsets(struct bench *bench, enum work work, size_t bytes, struct
 static int sweep(struct bench *bench, enum work work, struct offload *offload, struct error *err)
 {
     const struct options *options = &bench->options;
-    size_t previous = 0;
+    size_t previous = SIZE_MAX;
 
     for (size_t wanted = options->min_bytes;; wanted *= options->factor) {
         bool last = wanted >= options->max_bytes;
@@ -158,6 +175,8 @@ int main(int argc, char **argv)
     int r = options_parse(argc, argv, &bench.options, &err);
     int failure = r < 0 ? EXIT_USAGE : EXIT_FAILURE;
 
+    if (r == 0 && bench.options.nccl)
+        r = nccl_load(&err);
     if (r == 0 && bench.options.buffers == BUFFERS_DEVICE)
         r = device_open(&err);
     MPI_Init(&argc, &argv);
@@ -168,6 +187,8 @@ int main(int argc, char **argv)
     if (r == 0)
         r = prepare(&bench, &err);
     r = agree(&bench, r, &err);
+    if (r == 0 && bench.options.nccl)
+        nccl_connect(&bench);
     if (r == 0 && bench.options.link_rounds)
         links_test(&bench);
     else if (r == 0)

@@ -23,9 +23,7 @@ struct trial {
     struct bench *bench;
     enum work work;
     const struct collective *row; /* NULL for a copy */
-    size_t count;                 /* floats in one block */
-    int root;
-    struct extents extents; /* this rank's, with that root */
+    struct operands operands;     /* this rank's, with the round's root */
     struct mpi_call calls[SIDE_COUNT];
     __typeof__(MPI_Barrier) *barrier;
     __typeof__(MPI_Allreduce) *allreduce;
@@ -52,24 +50,51 @@ static void compute(double seconds)
 
 static size_t block_count(const struct bench *bench, enum work work)
 {
-    bool has_blocks = work != WORK_COPY && collective_has_blocks(&collectives[work]);
-    return has_blocks ? (size_t)bench->ranks : 1;
+    if (!work_has_data(work))
+        return 0;
+    return work != WORK_COPY && collective_has_blocks(work_row(work)) ? (size_t)bench->ranks : 1;
 }
 
 static size_t trial_bytes(const struct trial *trial)
 {
-    return trial->count * block_count(trial->bench, trial->work) * sizeof(float);
+    return (size_t)trial->operands.count * block_count(trial->bench, trial->work) * sizeof(float);
+}
+
+static void lay_out(const struct trial *trial, struct blocks *blocks, size_t number, bool sent)
+{
+    int rank = trial->bench->rank, ranks = trial->bench->ranks;
+
+    blocks->number = number;
+    for (int i = 0, at = 0; i < (int)number; at += blocks->counts[i++]) {
+        blocks->at[i] = at;
+        blocks->counts[i] = (int)work_block(trial->work, (size_t)trial->operands.count, ranks,
+                                            sent ? rank : i, sent ? i : rank);
+    }
+}
+
+static size_t floats_in(const struct blocks *blocks)
+{
+    size_t last = blocks->number - 1;
+    return blocks->number ? (size_t)blocks->at[last] + (size_t)blocks->counts[last] : 0;
 }
 
 /* The ranks take turns to be the root, so that the time and the check cover them all. */
 static void choose_root(struct trial *trial, size_t round)
 {
     const struct bench *bench = trial->bench;
+    struct operands *operands = &trial->operands;
+    struct extents extents = { 1, 1 };
 
-    trial->root = (int)(round % (size_t)bench->ranks);
+    operands->root = (int)(round % (size_t)bench->ranks);
+    if (!work_has_data(trial->work))
+        return;
     if (trial->row)
-        trial->extents = collective_extents(trial->row, (uint32_t)bench->ranks,
-                                            (uint32_t)trial->root, (uint32_t)bench->rank);
+        extents = collective_extents(trial->row, (uint32_t)bench->ranks, (uint32_t)operands->root,
+                                     (uint32_t)bench->rank);
+    lay_out(trial, &operands->input, extents.input, true);
+    lay_out(trial, &operands->output, extents.output, false);
+    operands->send = extents.input ? bench->send : NULL;
+    operands->recv = extents.output ? bench->recv : NULL;
 }
 
 /* The terms of a sum share their noise, so that the sum is a pattern too. */
@@ -92,7 +117,7 @@ static struct pattern received_pattern(const struct trial *trial, size_t block)
         return sent_pattern(trial, bench->rank, 0);
 
     size_t sent_block = row->targets == EACH_RANK ? (size_t)bench->rank : 0;
-    int first = row->sources == THE_ROOT ? trial->root : (int)block;
+    int first = row->sources == THE_ROOT ? trial->operands.root : (int)block;
     struct pattern pattern = sent_pattern(trial, first, sent_block);
     for (int from = 1; collective_reduces(row) && from < bench->ranks; from++) {
         struct pattern term = sent_pattern(trial, from, sent_block);
@@ -105,54 +130,70 @@ static struct pattern received_pattern(const struct trial *trial, size_t block)
 static void fill(const struct trial *trial)
 {
     struct bench *bench = trial->bench;
+    const struct blocks *input = &trial->operands.input;
 
     bench->calls++;
-    for (size_t block = 0; block < trial->extents.input; block++)
-        bench->patterns[block] = sent_pattern(trial, bench->rank, block);
-    bench->memory->fill(bench->send, trial->count, bench->patterns, trial->extents.input);
+    for (size_t block = 0; block < input->number; block++)
+        input->patterns[block] = sent_pattern(trial, bench->rank, block);
+    bench->memory->fill(bench->send, input);
 }
 
 static bool result_is_right(const struct trial *trial)
 {
-    struct bench *bench = trial->bench;
+    const struct blocks *output = &trial->operands.output;
 
-    for (size_t block = 0; block < trial->extents.output; block++)
-        bench->patterns[block] = received_pattern(trial, block);
-    return bench->memory->matches(bench->recv, trial->count, bench->patterns,
-                                  trial->extents.output);
+    for (size_t block = 0; block < output->number; block++)
+        output->patterns[block] = received_pattern(trial, block);
+    return trial->bench->memory->matches(trial->bench->recv, output);
 }
 
-static void call_mpi(const struct trial *trial, enum side side, float *send, float *recv,
+static void call_mpi(const struct trial *trial, enum side side, const struct operands *operands,
                      double compute_seconds)
 {
     const struct mpi_call *call = &trial->calls[side];
-    struct operands operands = { trial->extents.input ? send : NULL,
-                                 trial->extents.output ? recv : NULL, (int)trial->count,
-                                 trial->root };
     bool overlap = trial->bench->options.overlap;
     MPI_Request request;
 
-    call->invoke(call->function, &operands, overlap ? &request : NULL);
+    call->invoke(call->function, operands, overlap ? &request : NULL);
     if (compute_seconds > 0)
         compute(compute_seconds);
     if (overlap)
         call->wait(&request, MPI_STATUS_IGNORE);
 }
 
-static void copy_blocks(const struct trial *trial, float *to, const float *from, size_t blocks)
+static void copy_blocks(const struct trial *trial, float *to, const float *from,
+                        const struct blocks *blocks)
 {
-    if (blocks > 0)
-        trial->bench->memory->copy(to, from, blocks * trial->count * sizeof(float));
+    if (blocks->number > 0)
+        trial->bench->memory->copy(to, from, floats_in(blocks) * sizeof(float));
+}
+
+static void call_staged(const struct trial *trial, double compute_seconds)
+{
+    const struct bench *bench = trial->bench;
+    struct operands staged = trial->operands;
+    float *output = bench->staging + floats_in(&staged.input);
+
+    staged.send = staged.send ? bench->staging : NULL;
+    staged.recv = staged.recv ? output : NULL;
+    copy_blocks(trial, bench->staging, bench->send, &staged.input);
+    call_mpi(trial, SIDE_NATIVE, &staged, compute_seconds);
+    copy_blocks(trial, bench->recv, output, &staged.output);
 }
 
 static int call_api(const struct trial *trial)
 {
     const struct bench *bench = trial->bench;
-    size_t count = trial->count * (collective_reduces(trial->row) ? 1 : sizeof(float));
+    size_t unit = collective_reduces(trial->row) ? 1 : sizeof(float);
 
     return cail_run(bench->group,
-                    &(struct cail_call){ (enum cail_collective)trial->work, bench->send,
-                                         bench->recv, count, CAIL_FLOAT, CAIL_SUM, trial->root });
+                    &(struct cail_call){ .collective = (enum cail_collective)trial->work,
+                                         .send = bench->send,
+                                         .recv = bench->recv,
+                                         .count = (size_t)trial->operands.count * unit,
+                                         .type = CAIL_FLOAT,
+                                         .op = CAIL_SUM,
+                                         .root = trial->operands.root });
 }
 
 /* Only the C API returns errors; MPI aborts. */
@@ -161,16 +202,15 @@ static int call(const struct trial *trial, enum side side, double compute_second
     const struct bench *bench = trial->bench;
 
     if (!trial->row) {
-        copy_blocks(trial, bench->recv, bench->send, 1);
+        copy_blocks(trial, bench->recv, bench->send, &trial->operands.input);
     } else if (bench->group) {
         return call_api(trial);
+    } else if (side == SIDE_NATIVE && bench->options.nccl) {
+        nccl_call(bench, trial->work, &trial->operands);
     } else if (side == SIDE_NATIVE && bench->staging) {
-        float *output = bench->staging + trial->extents.input * trial->count;
-        copy_blocks(trial, bench->staging, bench->send, trial->extents.input);
-        call_mpi(trial, side, bench->staging, output, compute_seconds);
-        copy_blocks(trial, bench->recv, output, trial->extents.output);
+        call_staged(trial, compute_seconds);
     } else {
-        call_mpi(trial, side, bench->send, bench->recv, compute_seconds);
+        call_mpi(trial, side, &trial->operands, compute_seconds);
     }
     return 0;
 }
@@ -294,19 +334,21 @@ static struct result summarize(const struct trial *trial, size_t bytes, size_t r
 size_t measure_size(const struct bench *bench, enum work work, size_t bytes)
 {
     size_t unit = block_count(bench, work) * sizeof(float);
-    return bytes < unit ? unit : bytes / unit * unit;
+    return bytes < unit || unit == 0 ? unit : bytes / unit * unit;
 }
 
 int measure(struct bench *bench, enum work work, size_t bytes, struct result *ret_result,
             struct error *err)
 {
     const struct options *options = &bench->options;
+    size_t blocks = block_count(bench, work);
     struct trial trial = {
         .bench = bench,
         .work = work,
-        .row = work == WORK_COPY ? NULL : &collectives[work],
-        .count = bytes / sizeof(float) / block_count(bench, work),
-        .extents = { 1, 1 },
+        .row = work_row(work),
+        .operands = { .count = blocks ? (int)(bytes / sizeof(float) / blocks) : 0,
+                      .input = bench->input,
+                      .output = bench->output },
         .barrier = NATIVE(Barrier),
         .allreduce = NATIVE(Allreduce),
         .started_ns = clock_now(),

@@ -50,7 +50,7 @@ int offloaded_calls(enum work work, uint64_t *ret_calls, struct error *err)
     int r = daemon_report("stats", &stats, err);
     if (r < 0)
         return r;
-    if (json_unpack(stats, "{s:{s:I}}", work_name(work), "calls", &calls) < 0)
+    if (json_unpack(stats, "{s:{s:I}}", work_row(work)->name, "calls", &calls) < 0)
         return error_set(err, -EPROTO, "the daemon's statistics cannot be read");
     *ret_calls = (uint64_t)calls;
     return 0;

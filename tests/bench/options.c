@@ -27,6 +27,7 @@ static const char usage_tail[] =
     "or copy: the memory's limit\n"
     "  --buffers KIND     host (default), shared (from MPI_Alloc_mem) or device\n"
     "  --only SIDE        cail or native\n"
+    "  --nccl             with device buffers: NCCL in place of the native MPI\n"
     "  --overlap          non-blocking calls, and how much of them computation hides\n"
     "  --one-clock        all ranks are on one machine: start calls by its clock, not a barrier\n"
     "  --min BYTES        the smallest size a rank, as in 4096, 32K or 1M (default 32K)\n"
@@ -58,20 +59,16 @@ static const struct option long_options[] = {
     { "offsets", required_argument, NULL, 'a' },
     { "links", required_argument, NULL, 'l' },
     { "one-clock", no_argument, NULL, 'k' },
+    { "nccl", no_argument, NULL, 'n' },
     { 0 },
 };
-
-const char *work_name(enum work work)
-{
-    return work == WORK_COPY ? "copy" : collective_name(work);
-}
 
 /* Shell completion reads the choices from this text. */
 static void print_usage(void)
 {
     fputs(usage_head, stdout);
-    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
-        printf("%s%s, ", collective_name(i), i == DEFAULT_WORK ? " (default)" : "");
+    for (enum work work = 0; work < WORK_COPY; work++)
+        printf("%s%s, ", work_name(work), work == (enum work)DEFAULT_WORK ? " (default)" : "");
     fputs(usage_tail, stdout);
 }
 
@@ -197,6 +194,9 @@ static int parse_option(int key, const char *text, struct options *options, stru
     case 'o':
         options->overlap = true;
         return 0;
+    case 'n':
+        options->nccl = true;
+        return 0;
     case 'k':
         options->one_clock = true;
         return 0;
@@ -241,8 +241,12 @@ static int settle(struct options *options, struct error *err)
         return error_set(err, -EINVAL, "--min is larger than --max");
     if (settle_range(&options->min_rounds, &options->max_rounds, 5, 2000) < 0)
         return error_set(err, -EINVAL, "--min-rounds is larger than --max-rounds");
-    if (options->overlap && (options->works[WORK_COPY] || options->buffers == BUFFERS_DEVICE))
-        return error_set(err, -EINVAL, "--overlap takes collectives on host or shared buffers");
+    if (options->overlap && options->works[WORK_COPY])
+        return error_set(err, -EINVAL, "--overlap takes collectives, and no copy");
+    if (options->nccl &&
+        (options->buffers != BUFFERS_DEVICE || options->overlap || options->works[CAIL_BARRIER]))
+        return error_set(err, -EINVAL,
+                         "--nccl needs --buffers device, and has no barrier or --overlap");
     if (options->works[WORK_COPY] && !options->sides[SIDE_NATIVE])
         return error_set(err, -EINVAL, "CAIL has no part in a copy; leave out --only cail");
     if (options->link_rounds && (options->overlap || options->buffers != BUFFERS_HOST ||

@@ -40,10 +40,12 @@ static double bytes_moved(const struct result *result, double ranks)
 {
     double bytes = (double)result->bytes;
 
+    if (!work_has_data(result->work))
+        return NAN;
     if (result->work == WORK_COPY)
         return 2 * bytes * ranks;
 
-    const struct collective *row = &collectives[result->work];
+    const struct collective *row = work_row(result->work);
     if (collective_has_blocks(row))
         return bytes * (ranks - 1) / ranks;
     return collective_has_root(row) ? bytes : 2 * bytes * (ranks - 1) / ranks;
@@ -74,7 +76,7 @@ static void format_size(size_t bytes, char *text, size_t capacity)
     static const char *const units[] = { "B", "KiB", "MiB", "GiB" };
     size_t unit = 0;
 
-    for (; unit < 3 && bytes % 1024 == 0; unit++)
+    for (; unit < 3 && bytes > 0 && bytes % 1024 == 0; unit++)
         bytes /= 1024;
     snprintf(text, capacity, "%zu %s", bytes, units[unit]);
 }
@@ -92,9 +94,9 @@ static bool output_is_terminal(void)
 static void print_table_heading(const struct bench *bench)
 {
     printf("%d ranks, %s buffers, %s%s. Median of the slowest rank; bus bandwidth.\n", bench->ranks,
-           buffers_names[bench->options.buffers], mpi_version(),
+           buffers_names[bench->options.buffers], bench->options.nccl ? "NCCL" : mpi_version(),
            bench->staging ? " (not CUDA-aware: staged through the host)" : "");
-    printf("%-10s %10s", "COLLECTIVE", "SIZE");
+    printf("%-15s %10s", "COLLECTIVE", "SIZE");
     if (bench->options.offsets_count > 0)
         printf(" %5s %5s", "SEND", "RECV");
     for (enum column i = 0; i < table_columns(bench); i++)
@@ -125,7 +127,7 @@ void report_progress(enum work work, size_t bytes)
     if (!on_terminal)
         return;
     format_size(bytes, size, sizeof(size));
-    printf("%-10s %10s  measuring...\r", work_name(work), size);
+    printf("%-15s %10s  measuring...\r", work_name(work), size);
     fflush(stdout);
 }
 
@@ -135,7 +137,7 @@ static void print_table_row(const struct bench *bench, const struct result *resu
     char size[32];
 
     format_size(result->bytes, size, sizeof(size));
-    printf("%-10s %10s", work_name(result->work), size);
+    printf("%-15s %10s", work_name(result->work), size);
     if (bench->options.offsets_count > 0)
         printf(" %5d %5d", offset_of(bench->send), offset_of(bench->recv));
     for (enum column i = 0; i < table_columns(bench); i++) {
@@ -225,9 +227,10 @@ void report_end(const struct bench *bench)
     if (bench->options.format != FORMAT_JSON)
         return;
 
-    json_t *report = json_pack("{s:i, s:s, s:s, s:b, s:o}", "ranks", bench->ranks, "buffers",
+    json_t *report = json_pack("{s:i, s:s, s:s, s:b, s:b, s:o}", "ranks", bench->ranks, "buffers",
                                buffers_names[bench->options.buffers], "mpi", mpi_version(),
-                               "native_staged", bench->staging != NULL, "results", json_results);
+                               "native_staged", bench->staging != NULL, "native_nccl",
+                               bench->options.nccl, "results", json_results);
     report_json(report);
     json_decref(report);
 }
