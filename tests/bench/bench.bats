@@ -10,8 +10,8 @@ field() { jq -c "$1" <<<"$output"; }
 
 @test "JSON has both sides, their ratio, the bus bandwidth and which sizes were offloaded" {
     start_daemon
-    run -0 --separate-stderr mpi_run 4 cail-bench "${QUICK[@]}" --min 8K --max 100K --factor 4 \
-        --format json
+    CAIL_MIN_MSG_SIZE=32768 run -0 --separate-stderr mpi_run 4 cail-bench "${QUICK[@]}" \
+        --min 8K --max 100K --factor 4 --format json
     assert_equal "$(field '[.results[] | [.bytes, .offloaded]]')" \
         '[[8192,false],[32768,true],[102400,true]]'
     assert_equal "$(field '[.results[] | .native_seconds / .cail_seconds / .ratio,
