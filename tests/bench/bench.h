@@ -92,7 +92,7 @@ struct pattern {
 };
 
 /* The runs of floats that fill a buffer, one after another, each with a pattern of its own. */
-struct blocks {
+struct block_list {
     size_t number;
     int *counts, *at;
     struct pattern *patterns;
@@ -102,8 +102,8 @@ struct blocks {
 struct memory {
     float *(*alloc)(size_t bytes); /* NULL if there is none */
     void (*free)(float *data);
-    void (*fill)(float *data, const struct blocks *blocks);
-    bool (*matches)(const float *data, const struct blocks *blocks);
+    void (*fill)(float *data, const struct block_list *blocks);
+    bool (*matches)(const float *data, const struct block_list *blocks);
     void (*copy)(void *to, const void *from, size_t bytes);
 };
 
@@ -117,7 +117,7 @@ int device_open(struct error *err);
 struct operands {
     float *send, *recv; /* NULL if this rank has no use for it */
     int count, root;    /* floats in a mean block */
-    struct blocks input, output;
+    struct block_list input, output;
 };
 
 struct mpi_call {
@@ -140,10 +140,10 @@ struct bench {
     const struct memory *memory;
     float *send_area, *recv_area; /* as allocated */
     float *send, *recv;
-    float *staging;              /* twice the largest size, if native MPI cannot take the buffers */
-    struct blocks input, output; /* with room for one a rank */
-    double *samples;             /* SAMPLE_SERIES * max_rounds */
-    uint32_t calls;              /* so far, which makes each call's data differ */
+    float *staging; /* twice the largest size, if native MPI cannot take the buffers */
+    struct block_list input, output; /* with room for one a rank */
+    double *samples;                 /* SAMPLE_SERIES * max_rounds */
+    uint32_t calls;                  /* so far, which makes each call's data differ */
 };
 
 #define SAMPLE_SERIES ((size_t)2 * SIDE_COUNT)

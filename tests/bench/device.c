@@ -68,7 +68,7 @@ int device_open(struct error *err)
     return 0;
 }
 
-static void run_kernel(const float *buffer, const struct blocks *blocks, uint32_t *wrong)
+static void run_kernel(const float *buffer, const struct block_list *blocks, uint32_t *wrong)
 {
     for (size_t i = 0; i < blocks->number; i++) {
         const float *data = buffer + blocks->at[i];
@@ -84,12 +84,12 @@ static void run_kernel(const float *buffer, const struct blocks *blocks, uint32_
     driver_check(driver.synchronize(), "run the kernel");
 }
 
-static void device_fill(float *data, const struct blocks *blocks)
+static void device_fill(float *data, const struct block_list *blocks)
 {
     run_kernel(data, blocks, NULL);
 }
 
-static bool device_matches(const float *data, const struct blocks *blocks)
+static bool device_matches(const float *data, const struct block_list *blocks)
 {
     *wrong_flag = 0;
     run_kernel(data, blocks, wrong_flag);

@@ -34,13 +34,13 @@ VECTORIZED static bool block_matches(const float *data, int count, struct patter
     return !wrong;
 }
 
-static void host_fill(float *data, const struct blocks *blocks)
+static void host_fill(float *data, const struct block_list *blocks)
 {
     for (size_t i = 0; i < blocks->number; i++)
         fill_block(data + blocks->at[i], blocks->counts[i], blocks->patterns[i]);
 }
 
-static bool host_matches(const float *data, const struct blocks *blocks)
+static bool host_matches(const float *data, const struct block_list *blocks)
 {
     for (size_t i = 0; i < blocks->number; i++)
         if (!block_matches(data + blocks->at[i], blocks->counts[i], blocks->patterns[i]))

@@ -19,7 +19,7 @@ static bool mpi_is_cuda_aware(void)
     return query && query();
 }
 
-static bool blocks_alloc(struct blocks *blocks, int ranks)
+static bool blocks_alloc(struct block_list *blocks, int ranks)
 {
     blocks->counts = calloc((size_t)ranks, sizeof(*blocks->counts));
     blocks->at = calloc((size_t)ranks, sizeof(*blocks->at));
@@ -27,7 +27,7 @@ static bool blocks_alloc(struct blocks *blocks, int ranks)
     return blocks->counts && blocks->at && blocks->patterns;
 }
 
-static void blocks_free(struct blocks *blocks)
+static void blocks_free(struct block_list *blocks)
 {
     free(blocks->counts);
     free(blocks->at);

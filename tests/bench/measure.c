@@ -60,7 +60,7 @@ static size_t trial_bytes(const struct trial *trial)
     return (size_t)trial->operands.count * block_count(trial->bench, trial->work) * sizeof(float);
 }
 
-static void lay_out(const struct trial *trial, struct blocks *blocks, size_t number, bool sent)
+static void lay_out(const struct trial *trial, struct block_list *blocks, size_t number, bool sent)
 {
     int rank = trial->bench->rank, ranks = trial->bench->ranks;
 
@@ -72,7 +72,7 @@ static void lay_out(const struct trial *trial, struct blocks *blocks, size_t num
     }
 }
 
-static size_t floats_in(const struct blocks *blocks)
+static size_t floats_in(const struct block_list *blocks)
 {
     size_t last = blocks->number - 1;
     return blocks->number ? (size_t)blocks->at[last] + (size_t)blocks->counts[last] : 0;
@@ -130,7 +130,7 @@ static struct pattern received_pattern(const struct trial *trial, size_t block)
 static void fill(const struct trial *trial)
 {
     struct bench *bench = trial->bench;
-    const struct blocks *input = &trial->operands.input;
+    const struct block_list *input = &trial->operands.input;
 
     bench->calls++;
     for (size_t block = 0; block < input->number; block++)
@@ -140,7 +140,7 @@ static void fill(const struct trial *trial)
 
 static bool result_is_right(const struct trial *trial)
 {
-    const struct blocks *output = &trial->operands.output;
+    const struct block_list *output = &trial->operands.output;
 
     for (size_t block = 0; block < output->number; block++)
         output->patterns[block] = received_pattern(trial, block);
@@ -162,7 +162,7 @@ static void call_mpi(const struct trial *trial, enum side side, const struct ope
 }
 
 static void copy_blocks(const struct trial *trial, float *to, const float *from,
-                        const struct blocks *blocks)
+                        const struct block_list *blocks)
 {
     if (blocks->number > 0)
         trial->bench->memory->copy(to, from, floats_in(blocks) * sizeof(float));

@@ -105,7 +105,7 @@ static void queue_uneven(enum work work, const struct operands *o, int ranks)
 {
     check(nccl.group_start());
     for (int peer = 0; peer < ranks; peer++) {
-        const struct blocks *in = &o->input, *out = &o->output;
+        const struct block_list *in = &o->input, *out = &o->output;
 
         if (work == (enum work)CAIL_ALLGATHERV) {
             check(nccl.bcast(o->send, o->recv + out->at[peer], (size_t)out->counts[peer],
