@@ -139,8 +139,8 @@ struct cail_call {
  *                cail_group_plan(), and cail_alltoall().
  *   -ECANCELED   the group has stopped and can only be freed. On one node all ranks get this
  *                from the same call. Across nodes, other nodes may have completed it.
- *   -EIO         this rank alone has no result: CUDA failed to copy it into @recv, or the rank
- *                stopped the group after the call's root had finished.
+ *   -EIO         this rank has no result, but others may: CUDA failed to copy it into @recv, or
+ *                a rank stopped the group in a call that runs ahead.
  */
 int cail_run(struct cail_group *group, const struct cail_call *call);
 int cail_allreduce(struct cail_group *group, const void *send, void *recv, size_t count,
@@ -242,6 +242,12 @@ bool cail_group_assists(const struct cail_group *group);
  * the ranks whose data it needs. 0 if none does. The same on all ranks.
  */
 size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective collective);
+
+/*
+ * Up to this many bytes from each rank, a blocking call passes through a second level, so that no
+ * rank has to hear from all others. 0 if @group has none. The same on all ranks.
+ */
+size_t cail_group_relayed_max(const struct cail_group *group);
 
 /*
  * Stop @group for a local shortage. The caller then makes the collective call that it could not

@@ -133,6 +133,7 @@ static int make_memory(struct cail_client *client, struct error *err)
 
 int cail_connect(const char *socket_path, struct cail_client **ret_client)
 {
+    const struct instant start = clock_instant();
     struct error err;
     struct cail_client *client = calloc(1, sizeof(*client));
     if (!client)
@@ -151,6 +152,7 @@ int cail_connect(const char *socket_path, struct cail_client **ret_client)
         cail_disconnect(client);
         return fail(r, "%s", err.text);
     }
+    client->ns_per_tick = clock_ns_per_tick(start);
     client->connected = true;
     *ret_client = client;
     return 0;

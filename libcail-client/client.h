@@ -30,6 +30,7 @@ struct cail_client {
     pthread_t owner; /* see segment_header.counters */
     uint64_t id;
     uint64_t timeout_ns;
+    double ns_per_tick;
     uint32_t processors;
     struct signed_address addr;
     struct cail_tuning site_tuning;

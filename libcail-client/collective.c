@@ -14,9 +14,21 @@ static void show_call(struct cail_group *group, enum cail_collective collective,
     atomic_store_explicit(&group->control->calls, number, memory_order_relaxed);
 }
 
-static int run_assisted(struct cail_group *group, struct operation *operation)
+static int decline(const struct operation *operation)
 {
     const struct collective *row = call_row(&operation->call);
+    const struct setting *limits = (row->declined_as ?: row)->settings;
+
+    if (row->sizing == SIZES_PRIVATE && operation->lengths_differ)
+        return fail_as(-EOPNOTSUPP,
+                       &(struct cail_failure){ "a block's source and target disagree on its length",
+                                               .cause = CAIL_CAUSE_MISMATCH });
+    return fail(-EOPNOTSUPP, "an %s of ordinary buffers is past %s or %s", row->name,
+                limits[SETTING_PRIVATE_MAX].key, limits[SETTING_BLOCK_MAX].key);
+}
+
+static int run_assisted(struct cail_group *group, struct operation *operation)
+{
     const uint32_t offer_sequence = group->sequence + 1;
     struct cail_failure failure;
 
@@ -24,11 +36,8 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
     int r = group->ended ? -ECANCELED : assist_call(group, operation);
     if (r == 0)
         operation_count(group, operation);
-    if (r == -EOPNOTSUPP && row->sizing == SIZES_PRIVATE)
-        return fail(r, "ranks disagree on the length of a block in an %s", row->name);
     if (r == -EOPNOTSUPP)
-        return fail(r, "an %s of ordinary buffers is past %s or %s", row->name,
-                    row->settings[SETTING_PRIVATE_MAX].key, row->settings[SETTING_BLOCK_MAX].key);
+        return decline(operation);
     if (r == -EIO)
         return fail(r, "%s", group->leader->stop_reason.text);
     if (r != -ECANCELED)

@@ -14,6 +14,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/assist/assist.c libcail-client/assist/assist.h \
 	libcail-client/assist/attach.c libcail-client/assist/attach.h \
 	libcail-client/assist/barrier.c libcail-client/assist/barrier.h \
+	libcail-client/assist/relay.c libcail-client/assist/relay.h \
 	libcail-client/assist/rounds.c libcail-client/assist/rounds.h \
 	libcail-client/assist/scratch.c libcail-client/assist/scratch.h \
 	libcail-client/assist/window.c libcail-client/assist/window.h \

@@ -73,15 +73,16 @@ static int describe_again(struct cail_group *group, struct operation *operation,
                           const struct cail_call *from)
 {
     const char *reason;
+    struct last_call *last = &group->last_calls[(unsigned)from->collective % CAIL_COLLECTIVE_COUNT];
 
-    if (!group->has_last_call || !same_but_for_buffers(from, &group->last_arguments)) {
-        int r = describe(group, from, &group->last_call, &reason);
-        group->last_arguments = *from;
-        group->has_last_call = r == 0;
+    if (!last->valid || !same_but_for_buffers(from, &last->arguments)) {
+        int r = describe(group, from, &last->call, &reason);
+        last->arguments = *from;
+        last->valid = r == 0;
         if (r < 0)
             return r == -ENOSYS || r == -E2BIG ? -EOPNOTSUPP : r;
     }
-    operation->call = group->last_call;
+    operation->call = last->call;
     return 0;
 }
 
@@ -96,7 +97,7 @@ static const struct cail_block *table_of(const struct collective *row, enum part
 static bool survey(const struct cail_block *table, uint32_t ranks, size_t element, size_t *largest)
 {
     for (uint32_t rank = 0; table && rank < ranks; rank++) {
-        if (table[rank].bytes % element != 0)
+        if ((table[rank].bytes & (element - 1)) != 0)
             return false;
         *largest = max_size(*largest, table[rank].bytes);
     }
@@ -240,10 +241,10 @@ void operation_begin(struct cail_group *group, struct operation *operation,
     operation->nonblocking = operation->internal = false;
     operation->host_staged = operation->failed = false;
     operation->unsized = call_row(&operation->call)->sizing == SIZES_PRIVATE;
-    operation->started = clock_now();
+    operation->started = clock_ticks();
     if (group->stop_wanted)
         operation_fail(group, operation, CAIL_CAUSE_SHORTAGE, group->stop_reason.text);
-    else if (client_lost(group->client, operation->started))
+    else if (client_lost(group->client, clock_coarse()))
         group_stop(group, CAIL_CAUSE_DAEMON_LOST, "its daemon has gone; see the daemon's log");
     group->stop_wanted = false;
 

@@ -18,15 +18,16 @@ struct buffer {
 struct operation {
     struct call call;
     struct buffer send, recv;
-    size_t size; /* for the statistics */
-    uint64_t started;
-    enum path path;  /* set by whoever runs it */
-    size_t finished; /* of an assisted call that has failed */
+    size_t size;      /* for the statistics */
+    uint64_t started; /* in ticks */
+    enum path path;   /* set by whoever runs it */
+    size_t finished;  /* of an assisted call that has failed */
     bool nonblocking;
-    bool internal;    /* not the caller's, and so not counted */
-    bool unsized;     /* call.bytes is still the largest block of this rank alone */
-    bool host_staged; /* the buffers are host copies of device memory */
-    bool failed;      /* on this rank, before it began: its buffers cannot be used */
+    bool internal;       /* not the caller's, and so not counted */
+    bool unsized;        /* call.bytes is still the largest block of this rank alone */
+    bool lengths_differ; /* set when an unsized call is declined */
+    bool host_staged;    /* the buffers are host copies of device memory */
+    bool failed;         /* on this rank, before it began: its buffers cannot be used */
 };
 
 static inline bool buffer_on_host(const struct buffer *buffer)

@@ -19,7 +19,10 @@ static inline void add(bool owner, uint64_t *counter, uint64_t amount)
 void operation_count(const struct cail_group *group, const struct operation *operation)
 {
     const struct call *call = &operation->call;
-    const uint64_t elapsed = clock_now() - operation->started, microseconds = elapsed / NS_PER_US;
+    const uint64_t elapsed =
+        (uint64_t)(int64_t)((double)(int64_t)clock_ticks_since(operation->started) *
+                            group->client->ns_per_tick);
+    const uint64_t microseconds = elapsed / NS_PER_US;
     const size_t bucket = microseconds == 0 ? 0 : (size_t)(64 - __builtin_clzll(microseconds));
     const bool owner = pthread_equal(pthread_self(), group->client->owner);
     struct collective_counters *collective =

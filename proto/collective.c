@@ -212,6 +212,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .in_place = true,
         .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
         .choose_algorithm = choose_the_only,
+        .declined_as = &collectives[CAIL_ALLTOALL],
         .settings = SWITCHES(alltoallv, "CAIL_ALLTOALLV_NETWORK", "CAIL_IALLTOALLV_RANKS_MAX"),
     },
 };

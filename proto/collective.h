@@ -66,8 +66,9 @@ struct collective {
     /* Set call->algorithm for a group that spans nodes, and return the rule that chose it. */
     const char *(*choose_algorithm)(struct call *call, const struct layout *layout,
                                     const struct cail_tuning *tuning);
-    uint64_t two_ranks_min;    /* in place of a lower SETTING_MIN, for a group of two */
-    bool forcing_lifts_limits; /* with SETTING_ALGORITHM set, every call is offloaded */
+    uint64_t two_ranks_min;               /* in place of a lower SETTING_MIN, for a group of two */
+    const struct collective *declined_as; /* optional: has its SETTING_PRIVATE_MAX and _BLOCK_MAX */
+    bool forcing_lifts_limits;            /* with SETTING_ALGORITHM set, every call is offloaded */
     /* Optional: in place of limits between nodes that nobody has set, where small calls would lose.
      */
     const struct size_range *network_without_small;
@@ -134,6 +135,18 @@ static inline uint64_t collective_setting(const struct collective *row, enum set
 {
     const struct setting *setting = &row->settings[role];
     return setting->key ? *(const uint64_t *)((const char *)tuning + setting->offset) : otherwise;
+}
+
+/*
+ * Whether an exchange of @size, in blocks of up to @block bytes, is past SETTING_BLOCK_MAX. So is
+ * one of smaller blocks that together are too large for a core's own cache.
+ */
+static inline bool collective_exceeds_block_max(const struct collective *row,
+                                                const struct cail_tuning *tuning, uint64_t block,
+                                                uint64_t size)
+{
+    const uint64_t most = collective_setting(row, SETTING_BLOCK_MAX, tuning, UINT64_MAX);
+    return block > most || size / 3 > most;
 }
 
 /* Its bit in the tuning's set_limits; 0 unless @role is a minimum or a limit between nodes. */

@@ -1,17 +1,17 @@
 #include "shim/report.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "proto/clock.h"
-#include "proto/sizes.h"
 #include "shim/log.h"
 
 enum counter {
     /* After one for each enum cail_bypass: */
     CALLS = CAIL_BYPASS_COUNT,
     BYTES,
-    NANOSECONDS,
+    NANOSECONDS, /* in ticks, until they are printed */
     COUNTERS
 };
 
@@ -32,26 +32,40 @@ static const char *const explanations[CAIL_BYPASS_COUNT] = {
 };
 
 static bool enabled;
-static _Atomic uint64_t counters[CAIL_COLLECTIVE_COUNT][COUNTERS];
+static struct instant enabled_at;
+static pthread_t owner;
+/* The thread that enabled them has the first to itself, and so needs no locked instruction. */
+static _Atomic uint64_t counters[2][CAIL_COLLECTIVE_COUNT][COUNTERS];
 
-double report_clock(void)
+static inline void add(enum cail_collective collective, unsigned counter, uint64_t amount)
 {
-    return enabled ? clock_seconds() : 0;
+    _Atomic uint64_t *own = &counters[0][collective][counter];
+
+    if (pthread_equal(pthread_self(), owner))
+        atomic_store_explicit(own, atomic_load_explicit(own, memory_order_relaxed) + amount,
+                              memory_order_relaxed);
+    else
+        counters[1][collective][counter] += amount;
 }
 
-void report_offloaded(const struct mpi_call *call, double started)
+uint64_t report_clock(void)
+{
+    return enabled ? clock_ticks() : 0;
+}
+
+void report_offloaded(enum cail_collective collective, size_t bytes, uint64_t started)
 {
     if (!enabled)
         return;
-    counters[call->collective][CALLS]++;
-    counters[call->collective][BYTES] += call->size ?: max_size(call->send.bytes, call->recv.bytes);
-    counters[call->collective][NANOSECONDS] += (uint64_t)((clock_seconds() - started) * 1e9);
+    add(collective, CALLS, 1);
+    add(collective, BYTES, bytes);
+    add(collective, NANOSECONDS, clock_ticks_since(started));
 }
 
 void report_native(enum cail_collective collective, enum cail_bypass reason)
 {
     if (enabled)
-        counters[collective][reason]++;
+        add(collective, reason, 1);
 }
 
 static void print_collective(const struct collective *row, const uint64_t *totals, int ranks)
@@ -76,9 +90,12 @@ static int print_report(MPI_Comm self, int keyval, void *attribute, void *extra)
     (void)keyval;
     (void)attribute;
     (void)extra;
-    for (int collective = 0; collective < CAIL_COLLECTIVE_COUNT; collective++)
+    for (int i = 0; i < CAIL_COLLECTIVE_COUNT; i++) {
         for (int counter = 0; counter < COUNTERS; counter++)
-            mine[collective][counter] = counters[collective][counter];
+            mine[i][counter] = counters[0][i][counter] + counters[1][i][counter];
+        mine[i][NANOSECONDS] =
+            (uint64_t)((double)mine[i][NANOSECONDS] * clock_ns_per_tick(enabled_at));
+    }
     PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
     PMPI_Comm_size(MPI_COMM_WORLD, &ranks);
     int r = PMPI_Reduce(mine, totals, CAIL_COLLECTIVE_COUNT * COUNTERS, MPI_UINT64_T, MPI_SUM, 0,
@@ -96,6 +113,8 @@ void report_enable(void)
 {
     int keyval;
 
+    enabled_at = clock_instant();
+    owner = pthread_self();
     enabled = true;
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, print_report, &keyval, NULL);
     PMPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);

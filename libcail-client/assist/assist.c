@@ -2,10 +2,10 @@
 #include "libcail-client/assist/assist.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "libcail-client/assist/attach.h"
 #include "libcail-client/assist/barrier.h"
+#include "libcail-client/assist/relay.h"
 #include "libcail-client/assist/rounds.h"
 #include "libcail-client/assist/window.h"
 #include "proto/shm/progress.h"
@@ -26,36 +26,35 @@ enum offer {
 static bool would_decline(const struct rounds *rounds)
 {
     const struct cail_group *group = rounds->group;
-    const struct cail_tuning *tuning = &group->tuning;
-    const struct call *call = &rounds->operation->call;
-    size_t size = call_size(call, &group->layout);
+    const struct operation *operation = rounds->operation;
+    const struct collective *row = rounds->row->declined_as ?: rounds->row;
 
-    if (!group->may_decline || rounds->operation->host_staged || group->layout.nodes > 1)
+    if (!group->may_decline || operation->host_staged || group->layout.nodes > 1)
         return false;
-    return size > collective_setting(rounds->row, SETTING_PRIVATE_MAX, tuning, UINT64_MAX) ||
-           (call->bytes > collective_setting(rounds->row, SETTING_BLOCK_MAX, tuning, UINT64_MAX) &&
-            (!rounds->streaming ||
-             (long)(size * group->local_size) <= sysconf(_SC_LEVEL3_CACHE_SIZE) / 4));
+    return operation->size >
+               collective_setting(row, SETTING_PRIVATE_MAX, &group->tuning, UINT64_MAX) ||
+           (!rounds->streaming && collective_exceeds_block_max(
+                                      row, &group->tuning, operation->call.bytes, operation->size));
 }
 
-static uint32_t expose_buffers(const struct rounds *rounds, struct mailbox *mailbox)
+static uint32_t expose_buffers(const struct rounds *rounds)
 {
     const struct buffer *send = &rounds->operation->send;
     const struct buffer *recv = &rounds->operation->recv;
     const struct exposure mine[EXPOSED_MAX] = { { SPACE_HEAP, send->block, send->address },
                                                 { SPACE_HEAP, recv->block, recv->address } };
 
-    return attach_expose(rounds->group, mailbox, mine);
+    return attach_expose(rounds->group, mine);
 }
 
-static uint32_t expose_window(const struct rounds *rounds, struct mailbox *mailbox)
+static uint32_t expose_window(const struct rounds *rounds)
 {
     const struct block *window = &rounds->group->client->window;
     struct exposure mine[EXPOSED_MAX] = { 0 };
 
     if (rounds->scratch.window > 0)
         mine[0] = (struct exposure){ SPACE_STAGING, *window, window->address };
-    return attach_expose(rounds->group, mailbox, mine);
+    return attach_expose(rounds->group, mine);
 }
 
 static bool has_stopped(const struct cail_group *group)
@@ -63,8 +62,7 @@ static bool has_stopped(const struct cail_group *group)
     return progress_cause(group_progress(group)) != CAIL_CAUSE_NONE;
 }
 
-static uint32_t make_offer(const struct rounds *rounds, bool possible, struct mailbox *mailbox,
-                           bool *ret_has_scratch)
+static uint32_t make_offer(const struct rounds *rounds, bool possible, bool *ret_has_scratch)
 {
     struct cail_group *group = rounds->group;
     const struct buffer *send = &rounds->operation->send;
@@ -90,9 +88,9 @@ static uint32_t make_offer(const struct rounds *rounds, bool possible, struct ma
         return OFFER_DAEMON;
 
     if (shared)
-        return OFFER_SHARED | expose_buffers(rounds, mailbox);
+        return OFFER_SHARED | expose_buffers(rounds);
 
-    uint32_t flags = group->layout.nodes > 1 ? expose_window(rounds, mailbox) : 0;
+    uint32_t flags = group->layout.nodes > 1 ? expose_window(rounds) : 0;
     if (rounds->scratch.pair_buffer > 0 &&
         (group->pair_buffers_swapped || rounds->operation->unsized))
         return OFFER_UNSTAGED | flags;
@@ -100,9 +98,15 @@ static uint32_t make_offer(const struct rounds *rounds, bool possible, struct ma
     return OFFER_STAGED | flags;
 }
 
-static bool stop_for_mismatch(struct cail_group *group, const struct local_member *a,
-                              const struct local_member *b)
+/* Ranks that wait for all name the same two: the first, and the first that differs from it. */
+static bool stop_for_mismatch(struct cail_group *group, uint32_t local)
 {
+    const struct local_member *a = &group->members[local], *b = &group->members[group->local_rank];
+
+    if (group->synced == group->sequence)
+        for (a = b = group->members; call_equal(&mailbox_at(a, group->sequence)->call,
+                                                &mailbox_at(b, group->sequence)->call);)
+            b++;
     call_describe_mismatch(&group->stop_reason, a->rank, &mailbox_at(a, group->sequence)->call,
                            b->rank, &mailbox_at(b, group->sequence)->call);
     group_stop(group, CAIL_CAUSE_MISMATCH, group->stop_reason.text);
@@ -110,14 +114,12 @@ static bool stop_for_mismatch(struct cail_group *group, const struct local_membe
     return false;
 }
 
-/* False, having stopped the group, unless both local ranks have made the same call. */
-static inline bool calls_agree(struct cail_group *group, uint32_t first, uint32_t second)
+/* False, having stopped the group, unless the rank at @local has made the same call as this one. */
+static inline bool calls_agree(struct cail_group *group, uint32_t local)
 {
-    const struct local_member *a = &group->members[first], *b = &group->members[second];
-
-    return call_equal(&mailbox_at(a, group->sequence)->call,
-                      &mailbox_at(b, group->sequence)->call) ||
-           stop_for_mismatch(group, a, b);
+    return call_equal(&mailbox_at(&group->members[local], group->sequence)->call,
+                      &group->draft.call) ||
+           stop_for_mismatch(group, local);
 }
 
 /* The union of all ranks' offers. */
@@ -125,8 +127,10 @@ static uint32_t read_offers(struct cail_group *group)
 {
     uint32_t offers = 0;
 
+    if (group->relayed && relay_read_offers(group, &offers))
+        return offers;
     for (uint32_t local = 0; local < group->local_size; local++) {
-        if (!calls_agree(group, 0, local))
+        if (!calls_agree(group, local))
             return OFFER_STOPPED;
         offers |= mailbox_at(&group->members[local], group->sequence)->offer;
     }
@@ -168,6 +172,7 @@ static uint32_t read_unsized_offers(struct rounds *rounds)
     operation->call.bytes = max_size(largest, 1);
     operation->unsized = false;
     rounds_plan(rounds, group, operation);
+    operation->lengths_differ = sum != 0;
     return sum == 0 ? offers : (offers & ~(uint32_t)OFFER_DAEMON) | OFFER_DECLINE;
 }
 
@@ -200,26 +205,16 @@ static int act_on_offers(const struct rounds *rounds, uint32_t offers, uint32_t 
     return across ? window_run(rounds) : rounds_run(rounds);
 }
 
-/* Just before the step: waiting ranks take the cache line back between stores that lie apart. */
-static void fill_mailbox(struct mailbox *mailbox, const struct rounds *rounds, uint32_t offer,
-                         uint32_t sum)
-{
-    mailbox->offer = offer;
-    mailbox->call = rounds->operation->call;
-    if (rounds->operation->unsized)
-        mailbox->call.root = sum;
-}
-
 /* Without @possible the ranks still take the step, to meet one that disagrees about the call. */
-static int negotiate(struct rounds *rounds, bool possible, struct mailbox *mailbox,
-                     bool *ret_has_scratch)
+static int negotiate(struct rounds *rounds, bool possible, bool *ret_has_scratch)
 {
     struct cail_group *group = rounds->group;
     const bool unsized = rounds->operation->unsized;
-    const uint32_t sum = unsized ? checksum(group, rounds->operation) : 0;
 
-    uint32_t offer = make_offer(rounds, possible, mailbox, ret_has_scratch);
-    fill_mailbox(mailbox, rounds, offer | attach_news(group), sum);
+    uint32_t offer = make_offer(rounds, possible, ret_has_scratch);
+    group->draft.offer = offer | attach_news(group);
+    if (unsized)
+        group->draft.call.root = checksum(group, rounds->operation);
     if (barrier(group) < 0)
         return -ECANCELED;
 
@@ -235,7 +230,7 @@ static int negotiate(struct rounds *rounds, bool possible, struct mailbox *mailb
  * Several sources hear nothing from each other. They need no daemon, so they go on after a stop,
  * and the next call of another kind fails.
  */
-static int run_ahead(const struct rounds *rounds, struct mailbox *mailbox)
+static int run_ahead(const struct rounds *rounds)
 {
     struct cail_group *group = rounds->group;
     struct operation *operation = rounds->operation;
@@ -246,11 +241,11 @@ static int run_ahead(const struct rounds *rounds, struct mailbox *mailbox)
 
     if (!stopped)
         rounds_stage(rounds, 0);
-    fill_mailbox(mailbox, rounds, stopped ? OFFER_STOPPED : OFFER_STAGED, 0);
+    group->draft.offer = stopped ? OFFER_STOPPED : OFFER_STAGED;
     if (barrier_follow(group, sources) < 0)
         return -ECANCELED;
     for (uint32_t local = sources.first; local < sources.end; local++) {
-        if (!calls_agree(group, local, group->local_rank))
+        if (!calls_agree(group, local))
             return -ECANCELED;
         offers |= mailbox_at(&group->members[local], group->sequence)->offer;
     }
@@ -264,15 +259,14 @@ int assist_call(struct cail_group *group, struct operation *operation)
 {
     struct rounds rounds;
     const bool possible = rounds_plan(&rounds, group, operation);
-    struct mailbox *mailbox = barrier_next_mailbox(group);
     bool has_scratch = false;
 
     operation->path = PATH_ASSISTED_STAGED;
+    group->draft.call = operation->call;
     group->attentive = group->idle && group->layout.nodes == 1 &&
                        (operation->size < ATTENTIVE_BYTES_MAX || operation->unsized);
-    int r = assist_runs_ahead(group, &operation->call)
-                ? run_ahead(&rounds, mailbox)
-                : negotiate(&rounds, possible, mailbox, &has_scratch);
+    int r = assist_runs_ahead(group, &operation->call) ? run_ahead(&rounds)
+                                                       : negotiate(&rounds, possible, &has_scratch);
 
     /* Release, with evict_user(): this rank has done with the others' scratch areas. */
     atomic_store_explicit(&group->control->finished_sequence, group->sequence,

@@ -14,8 +14,7 @@
  */
 static inline bool assist_runs_ahead(const struct cail_group *group, const struct call *call)
 {
-    return collective_has_root(call_row(call)) &&
-           call->bytes <= cail_group_ahead_max(group, call->collective);
+    return call->bytes > 0 && call->bytes <= group->ahead_max[call->collective];
 }
 
 /*

@@ -77,8 +77,7 @@ uint32_t attach_news(struct cail_group *group)
     return flags;
 }
 
-uint32_t attach_expose(struct cail_group *group, struct mailbox *mailbox,
-                       const struct exposure mine[EXPOSED_MAX])
+uint32_t attach_expose(struct cail_group *group, const struct exposure mine[EXPOSED_MAX])
 {
     struct description descriptions[EXPOSED_MAX];
     uint32_t flags = 0;
@@ -93,7 +92,7 @@ uint32_t attach_expose(struct cail_group *group, struct mailbox *mailbox,
         if (block->bytes > 0 && !is_attached(group, i, block_of(descriptions[i])))
             flags = ATTACH_NEW;
     }
-    memcpy(mailbox->payload, descriptions, sizeof(descriptions));
+    memcpy(group->draft.payload, descriptions, group->draft.payload_bytes = sizeof(descriptions));
     return flags;
 }
 
@@ -129,7 +128,7 @@ static bool attach_member(struct cail_group *group, struct local_member *member)
 
 static int vote(struct cail_group *group, bool mapped)
 {
-    mailbox_at(&group->members[group->local_rank], group->sequence + 1)->offer = mapped;
+    group->draft.offer = mapped;
     if (barrier(group) < 0)
         return -ECANCELED;
     for (uint32_t local = 0; local < group->local_size; local++)

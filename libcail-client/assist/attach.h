@@ -25,9 +25,8 @@ struct exposure {
 /* For every offer, after scratch_take() if it takes the scratch area. */
 uint32_t attach_news(struct cail_group *group);
 
-/* Describe @mine in the payload of @mailbox. Needs the scratch area. Returns more flags. */
-uint32_t attach_expose(struct cail_group *group, struct mailbox *mailbox,
-                       const struct exposure mine[EXPOSED_MAX]);
+/* Describe @mine in the draft. Needs the scratch area. Returns more flags. */
+uint32_t attach_expose(struct cail_group *group, const struct exposure mine[EXPOSED_MAX]);
 
 /* After every offer's step. */
 void attach_hear_news(struct cail_group *group, uint32_t flags, bool has_scratch);

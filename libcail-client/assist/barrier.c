@@ -2,9 +2,11 @@
 
 #include <errno.h>
 
+#include "libcail-client/assist/relay.h"
 #include "libcail-client/waiter.h"
 #include "proto/clock.h"
 #include "proto/shm/futex.h"
+#include "proto/sizes.h"
 
 enum manner {
     HASTY,      /* the wait ends when a rank has died */
@@ -51,11 +53,24 @@ static int await_member(struct cail_group *group, const struct local_member *mem
     return 0;
 }
 
+/* Waiting ranks take the cache line back between stores that lie apart, so these come together. */
 static uint32_t post(struct cail_group *group, enum manner manner)
 {
-    const uint32_t sequence = ++group->sequence;
-    struct mailbox *mine = mailbox_at(&group->members[group->local_rank], sequence);
+    const struct local_member *self = &group->members[group->local_rank];
+    const size_t in_first_line = CACHE_LINE - offsetof(struct mailbox, payload);
 
+    barrier_await_turn(group, self->mailbox_count);
+    const uint32_t sequence = ++group->sequence;
+    const size_t bytes = group->draft.payload_bytes;
+    struct mailbox *mine = mailbox_at(self, sequence);
+
+    group->draft.payload_bytes = 0;
+    if (bytes > in_first_line)
+        memcpy(mine->payload + in_first_line, group->draft.payload + in_first_line,
+               bytes - in_first_line);
+    memcpy(mine->payload, group->draft.payload, in_first_line);
+    mine->call = group->draft.call;
+    mine->offer = group->draft.offer;
     if (manner == GIVING_WAY)
         atomic_exchange(&mine->sequence, sequence);
     else
@@ -64,7 +79,6 @@ static uint32_t post(struct cail_group *group, enum manner manner)
     return sequence;
 }
 
-/* It looks at every mailbox, so that their cache misses overlap. */
 static inline bool have_posted(const struct cail_group *group, uint32_t first, uint32_t end,
                                uint32_t sequence)
 {
@@ -82,10 +96,13 @@ static inline int await_ranks(struct cail_group *group, uint32_t first, uint32_t
     struct waiter waiter = { .gives_way = manner == GIVING_WAY, .attentive = group->attentive };
     int r = 0;
 
-    do {
-        if (have_posted(group, first, end, sequence))
-            return 0;
-    } while (waiter_spin(&waiter, group));
+    /* One at a time: a look at a mailbox delays its owner, who has to take the line back. */
+    while (first < end) {
+        if (has_posted(&group->members[first], sequence))
+            first++;
+        else if (!waiter_spin(&waiter, group))
+            break;
+    }
     for (uint32_t i = first; (r == 0 || manner != HASTY) && i < end; i++)
         r = await_member(group, &group->members[i], sequence, &waiter) ?: r;
 
@@ -108,23 +125,53 @@ void barrier_catch_up(struct cail_group *group, uint32_t lag)
 
 int barrier_follow(struct cail_group *group, struct rank_range ranks)
 {
-    barrier_next_mailbox(group);
+    group->relayed = false;
     int r = await_ranks(group, ranks.first, ranks.end, post(group, HASTY), HASTY);
     return group->deserted ? -ECANCELED : r;
 }
 
+/* False if the relays do not all come while this rank would spin. */
+static bool await_relays(struct cail_group *group, size_t payload_bytes, enum manner manner)
+{
+    struct waiter waiter = { .attentive = group->attentive };
+    uint32_t local = group->local_rank;
+
+    group->barriers++;
+    if (group->members[local].head == local) {
+        while ((local = group->members[local].next) != 0)
+            if (await_ranks(group, local, local + 1, group->sequence, manner) < 0)
+                return false;
+        relay_post(group, payload_bytes);
+    }
+    for (uint32_t i = 0; i < group->domains;) {
+        if (relay_is_posted(group, group->heads[i]))
+            i++;
+        else if (!waiter_spin(&waiter, group))
+            return false;
+    }
+    return true;
+}
+
+static inline int meet(struct cail_group *group, enum manner manner)
+{
+    const size_t payload_bytes = group->draft.payload_bytes;
+
+    group->synced = post(group, manner);
+    group->relayed = group->domains > 0 && await_relays(group, payload_bytes, manner);
+    return group->relayed ? 0 : await_ranks(group, 0, group->local_size, group->sequence, manner);
+}
+
 int barrier(struct cail_group *group)
 {
-    return await_ranks(group, 0, group->local_size, group->synced = post(group, HASTY), HASTY);
+    return meet(group, HASTY);
 }
 
 int barrier_after_writes(struct cail_group *group)
 {
-    return await_ranks(group, 0, group->local_size, group->synced = post(group, PATIENT), PATIENT);
+    return meet(group, PATIENT);
 }
 
 int barrier_giving_way(struct cail_group *group)
 {
-    return await_ranks(group, 0, group->local_size, group->synced = post(group, GIVING_WAY),
-                       GIVING_WAY);
+    return meet(group, GIVING_WAY);
 }

@@ -1,5 +1,5 @@
 /*
- * The steps of assisted calls, each with a sequence number. A rank fills its mailbox and scratch
+ * The steps of assisted calls, each with a sequence number. A rank fills its draft and scratch
  * half for the next step, posts the step, and waits for the ranks that it reads from. Whoever has
  * posted a step has finished reading the one before. So one of n buffers that are used in turn is
  * free again when all are less than n - 1 steps behind.
@@ -21,15 +21,6 @@ static inline void barrier_await_turn(struct cail_group *group, uint32_t count)
 {
     if (group->sequence - group->synced > count - 2)
         barrier_catch_up(group, count - 2);
-}
-
-/* This rank's mailbox for the next step, once it is free. */
-static inline struct mailbox *barrier_next_mailbox(struct cail_group *group)
-{
-    const struct local_member *self = &group->members[group->local_rank];
-
-    barrier_await_turn(group, self->mailbox_count);
-    return mailbox_at(self, group->sequence + 1);
 }
 
 /* The local ranks from @first to @end - 1. */

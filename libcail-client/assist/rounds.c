@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "libcail-client/assist/assist.h"
+#include "libcail-client/assist/relay.h"
 #include "libcail-client/assist/window.h"
 
 /* Past this much data on the node, results would only push useful lines out of the cache. */
@@ -13,7 +14,7 @@
 /* For smaller blocks, pair buffers are not worth an extra step in every other call. */
 #define PAIR_BYTES_MIN 256
 /* Where the ranks must first find the size, they cost that step in every call. */
-#define UNSIZED_PAIR_BYTES_MIN KIB
+#define UNSIZED_PAIR_BYTES_MIN 512
 /* Above what an MPI sends without waiting for the receiver. Past this, one rank reduces too slowly.
  */
 #define EAGER_BYTES (8 * KIB)
@@ -34,9 +35,8 @@ static void plan_slices(struct rounds *rounds, size_t round)
         share_of(rounds->round, rounds->group->local_size);
 }
 
-size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective collective)
+static size_t ahead_max(const struct cail_group *group, const struct collective *row)
 {
-    const struct collective *row = &collectives[collective % CAIL_COLLECTIVE_COUNT];
     const size_t ranks = group->layout.ranks;
 
     if (!cail_group_assists(group) || !collective_has_root(row))
@@ -48,6 +48,17 @@ size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective
     if (row->sources == EACH_RANK)
         return max_size(EAGER_BYTES, AHEAD_BYTES_MAX / ranks);
     return row->targets == EACH_RANK ? AHEAD_BYTES_MAX / ranks : AHEAD_BYTES_MAX;
+}
+
+void rounds_plan_group(struct cail_group *group)
+{
+    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
+        group->ahead_max[i] = ahead_max(group, &collectives[i]);
+}
+
+size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective collective)
+{
+    return (unsigned)collective < CAIL_COLLECTIVE_COUNT ? group->ahead_max[collective] : 0;
 }
 
 /* In a few rounds, so that the targets copy one out while the sources copy the next in. */
@@ -116,7 +127,7 @@ bool rounds_plan(struct rounds *rounds, struct cail_group *group, struct operati
         .operation = operation,
         .row = call_row(call),
         .round = call->bytes,
-        .streaming = call_size(call, &group->layout) * group->local_size > STREAMING_NODE_BYTES,
+        .streaming = operation->size * group->local_size > STREAMING_NODE_BYTES,
     };
     if (call->algorithm == CAIL_DIRECT) {
         plan_one_node(rounds);
@@ -154,8 +165,10 @@ static char *outbox(const struct rounds *rounds, uint32_t local, uint32_t sequen
 
     if (rounds->one_way)
         return member->outbox->slots[sequence % OUTBOX_SLOTS];
-    return rounds->scratch.half > 0 ? scratch_half(rounds->group, member, sequence)
-                                    : (char *)mailbox_at(member, sequence)->payload;
+    if (rounds->scratch.half > 0)
+        return scratch_half(rounds->group, member, sequence);
+    return relay_payload(rounds->group, local, rounds->operation->send.bytes)
+               ?: (char *)mailbox_at(member, sequence)->payload;
 }
 
 /* A rank that did not know the call's size has laid out its blocks by its own largest. */
@@ -176,10 +189,14 @@ static void stage_whole(const struct rounds *rounds, size_t offset)
     struct cail_group *group = rounds->group;
     const struct buffer *send = &rounds->operation->send;
     const size_t bytes = min_size(rounds->round, rounds->operation->call.bytes - offset);
+    char *to = (char *)group->draft.payload;
 
     if (rounds->one_way)
         barrier_await_turn(group, OUTBOX_SLOTS);
-    char *to = outbox(rounds, group->local_rank, group->sequence + 1);
+    if (rounds->one_way || rounds->scratch.half > 0)
+        to = outbox(rounds, group->local_rank, group->sequence + 1);
+    else
+        group->draft.payload_bytes = bytes * send->blocks;
     if (!send->layout.uneven && bytes == send->layout.stride)
         copy_bytes(to, send->address, send->bytes);
     else

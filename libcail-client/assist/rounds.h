@@ -31,6 +31,9 @@ struct rounds {
     bool streaming;           /* the buffers are too large to stay in cache */
 };
 
+/* Set what does not depend on the call. */
+void rounds_plan_group(struct cail_group *group);
+
 /* The ranks whose input this one reads. */
 struct rank_range rounds_sources(const struct rounds *rounds);
 

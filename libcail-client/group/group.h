@@ -8,6 +8,8 @@
 /* How many buffers a rank can expose in a call; see attach.h. */
 #define EXPOSED_MAX 2
 
+#define DOMAINS_MAX 32
+
 /* An exposed buffer, and the block around it; see attach.c. */
 struct description {
     uint64_t offset;
@@ -21,6 +23,8 @@ struct local_member {
     struct control_block *control;
     struct mailbox *mailboxes; /* in @control or @outbox */
     uint32_t mailbox_count;
+    uint16_t head, place,
+        next; /* see relay.h: its domain's first rank; its index there; the next, or 0 */
     struct outbox *outbox; /* NULL unless the group has them */
     char *scratch;         /* its halves; this rank's own pair buffers follow them */
     char *pair_buffer;     /* the one in its scratch area that it trades with this rank */
@@ -35,6 +39,12 @@ struct piece {
     struct cail_request *request;
     size_t offset, length;
     struct block staging; /* empty if both buffers are used in place */
+};
+
+struct last_call {
+    bool valid;
+    struct cail_call arguments;
+    struct call call; /* what they describe */
 };
 
 struct cail_group {
@@ -57,9 +67,7 @@ struct cail_group {
     uint32_t local_size;
     uint32_t local_rank; /* this rank's, among those of its node */
     uint64_t calls;
-    bool has_last_call;
-    struct cail_call last_arguments;
-    struct call last_call; /* what they describe */
+    struct last_call last_calls[CAIL_COLLECTIVE_COUNT];
 
     atomic_bool ended; /* a call has failed, so all later ones do */
     bool stop_wanted;
@@ -70,7 +78,18 @@ struct cail_group {
 
     /* Assisted calls. */
     bool has_outboxes;
-    bool attentive; /* in this call: see struct waiter */
+    bool attentive;                          /* in this call: see struct waiter */
+    uint16_t heads[DOMAINS_MAX];             /* of the domains; see relay.h */
+    uint32_t domains;                        /* 0 if the group has one level */
+    uint32_t barriers;                       /* passed so far */
+    bool relayed;                            /* every domain's relay of the last step is there */
+    size_t ahead_max[CAIL_COLLECTIVE_COUNT]; /* see cail_group_ahead_max() */
+    struct {
+        uint32_t offer;
+        struct call call;
+        unsigned char payload[MAILBOX_PAYLOAD];
+        size_t payload_bytes;
+    } draft; /* of the next step's mailbox */
     uint32_t sequence;
     uint32_t synced;               /* the last step that all ranks are known to have posted */
     bool deserted;                 /* a rank has gone without posting it */

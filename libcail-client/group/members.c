@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "libcail-client/assist/relay.h"
 #include "libcail-client/assist/scratch.h"
 
 /* The most that a rank maps of a group's outboxes, and of those beside them. */
@@ -70,6 +71,8 @@ int members_add_self(struct cail_group *group, struct error *err)
 
     group->control = own_control_block(client, group->control_index);
     memset(group->control, 0, sizeof(*group->control));
+    if (group->layout.ranks > DOMAIN_RANKS_MAX)
+        group->control->cache_domain = relay_cache_domain();
     return 0;
 }
 
@@ -107,6 +110,8 @@ static int pin_outbox(struct cail_group *group, struct local_member *member, uin
     member->mailbox_count = OUTBOX_MAILBOXES;
     for (size_t i = 0; own && i < OUTBOX_MAILBOXES; i++)
         atomic_store_explicit(&member->mailboxes[i].sequence, 0, memory_order_relaxed);
+    if (own)
+        member->outbox->relays[0].sequence = member->outbox->relays[1].sequence = 0;
     return 0;
 }
 

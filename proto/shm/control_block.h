@@ -18,6 +18,8 @@
 #define OUTBOX_SLOTS 8
 #define MAILBOX_PAYLOAD 232
 #define OUTBOX_SLOT_BYTES 16384
+#define DOMAIN_RANKS_MAX 16
+#define RELAY_PAYLOAD 40 /* of each rank: what shares a cache line with its sequence number */
 /* Shorter waits are jitter, and are not added to a late rank's caused_wait_ns. */
 #define BLAME_NS 100000
 
@@ -64,10 +66,22 @@ struct mailbox {
     unsigned char payload[MAILBOX_PAYLOAD];
 };
 
+/* The mailboxes of the ranks in a cache domain at one step, as their first rank has summed them up.
+ */
+struct relay {
+    alignas(128) _Atomic uint32_t sequence;
+    uint32_t offers;
+    struct call call;
+    uint32_t agreed;        /* all have made that call */
+    uint32_t payload_bytes; /* of each; 0 if they are not here */
+    unsigned char payloads[DOMAIN_RANKS_MAX * RELAY_PAYLOAD];
+};
+
 /* Where a rank leaves data for ranks that may come much later. Not every group has them. */
 struct outbox {
     struct mailbox mailboxes[OUTBOX_MAILBOXES]; /* in place of the control block's */
-    char slots[OUTBOX_SLOTS][OUTBOX_SLOT_BYTES];
+    struct relay relays[2];
+    alignas(4096) char slots[OUTBOX_SLOTS][OUTBOX_SLOT_BYTES];
 };
 
 struct control_block {
@@ -88,6 +102,7 @@ struct control_block {
     /* Between ranks, and seldom written. */
     alignas(64) _Atomic uint32_t mailbox_sleepers;
     _Atomic uint32_t left;           /* the rank posts no further step */
+    uint32_t cache_domain;           /* set before the rank joins */
     _Atomic uint64_t caused_wait_ns; /* how long others have waited for this rank */
 
     /* Written in every call, and seldom read. */

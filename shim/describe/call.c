@@ -1,12 +1,15 @@
 #include "shim/describe/call.h"
 
+#include <errno.h>
 #include <limits.h>
 
+#include "proto/clock.h"
 #include "shim/describe/types.h"
 #include "shim/execute/blocking.h"
 #include "shim/execute/native.h"
 #include "shim/execute/nonblocking.h"
 #include "shim/log.h"
+#include "shim/report.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 #include "shim/route/route.h"
@@ -71,6 +74,65 @@ __attribute__((always_inline)) static inline bool passes_through(enum cail_colle
            count_too_small(comm, collective);
 }
 
+/* Whether blocking_run() would do nothing before it offloads a small call of @size. */
+__attribute__((always_inline)) static inline bool
+is_ready_for(const struct comm *comm, enum cail_collective collective, uint64_t size)
+{
+    const bool reviews =
+        collectives[collective].always_agrees || size >= comm->offloaded[collective].min;
+
+    return size < comm->small_end[collective] && !comm->queued && !log_debugging() &&
+           (!reviews || (!comm->provisional && !comm->missed));
+}
+
+/*
+ * The other shortcut, for a small call whose buffers the library takes as they are. False if it
+ * does not apply, or if the group has stopped: the long way then finds that again, and rescues it.
+ */
+__attribute__((always_inline)) static inline bool
+runs_directly(enum cail_collective collective, struct given send, struct given recv, MPI_Op op,
+              int root, MPI_Comm handle, int *ret_result)
+{
+    const struct collective *row = &collectives[collective];
+    const struct known_type *known = type_find(recv.type);
+    const bool in_place = send.address == MPI_IN_PLACE, empty = collective == CAIL_BARRIER;
+    struct comm *comm = is_null(handle) ? NULL : comm_get(handle);
+
+    if (!comm || !known || known->size != known->extent || send.type != recv.type ||
+        send.count != recv.count || (recv.count <= 0 && !empty) || recv.count > INT_MAX ||
+        root < 0 || root >= comm->size)
+        return false;
+
+    const size_t bytes = (size_t)recv.count * known->size;
+    const size_t size = collective_has_blocks(row) ? bytes * (size_t)comm->size : bytes;
+    const struct extents extents =
+        collective_extents(row, (uint32_t)comm->size, (uint32_t)root, (uint32_t)comm->rank);
+    const bool both = extents.input > 0 && extents.output > 0;
+    struct cail_call call = { collective,           in_place ? recv.address : send.address,
+                              (void *)recv.address, bytes,
+                              .type = CAIL_UINT8,   .root = root };
+
+    if (!is_ready_for(comm, collective, size) || recv.address == MPI_IN_PLACE ||
+        (!empty && ((extents.input > 0 && !call.send) || (extents.output > 0 && !call.recv) ||
+                    (in_place && !both) || (both && call.send == call.recv && !row->in_place))))
+        return false;
+    if (collective_reduces(row)) {
+        call.count = (size_t)recv.count;
+        call.type = known->type;
+        call.op = op_find(op);
+        if (!type_has(known, call.op))
+            return false;
+    }
+
+    const uint64_t started = comm->report ? clock_ticks() : 0;
+    const int r = cail_run(comm->group, &call);
+    if (r == 0 && comm->report)
+        report_offloaded(collective, size, started);
+    *ret_result =
+        r == -EIO ? comm_raise(handle, runtime_error(cail_last_failure()->message)) : MPI_SUCCESS;
+    return r == 0 || r == -EIO;
+}
+
 static void describe(struct buffer *buffer, struct given given)
 {
     *buffer = (struct buffer){ .address = (void *)given.address,
@@ -85,7 +147,10 @@ __attribute__((always_inline)) static inline int run(enum cail_collective collec
                                                      MPI_Comm handle, MPI_Request *ret_request)
 {
     struct mpi_call described, *call = &described;
+    int result;
 
+    if (!ret_request && runs_directly(collective, send, recv, op, root, handle, &result))
+        return result;
     call->collective = collective;
     call->issue = issue;
     describe(&call->send, send);

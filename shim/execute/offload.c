@@ -5,6 +5,7 @@
 
 #include "proto/stage.h"
 #include "proto/types.h"
+#include "shim/describe/types.h"
 #include "shim/describe/uneven.h"
 #include "shim/mpi/family.h"
 #include "shim/report.h"
@@ -76,6 +77,8 @@ static size_t element_bytes(const struct mpi_call *call, const struct buffer *bu
 {
     if (collective_reduces(mpi_call_row(call)))
         return type_size(call->offloaded.type);
+    if (buffer->known)
+        return buffer->known->size;
     return buffer->elements > 0 ? buffer->bytes / buffer->elements : 0;
 }
 
@@ -165,7 +168,8 @@ int offload_deliver(const struct offload *offload, const struct mpi_call *call)
 
 int offload_complete(const struct offload *offload, const struct mpi_call *call)
 {
-    report_offloaded(call, offload->started);
+    report_offloaded(call->collective, call->size ?: max_size(call->send.bytes, call->recv.bytes),
+                     offload->started);
     return offload_deliver(offload, call);
 }
 

@@ -11,7 +11,7 @@ struct offload {
     void *copy;                /* or NULL; stands in for one of the program's buffers, or both */
     struct cail_block *tables; /* or NULL; of uneven blocks, those sent and those received */
     bool copy_is_shared, copies_output;
-    double started; /* for the report */
+    uint64_t started; /* for the report */
 };
 
 /*

@@ -1,10 +1,13 @@
 #include "shim/route/ranges.h"
 
 #include "proto/sizes.h"
+#include "shim/mpi/imports.h"
 #include "shim/route/agreement.h"
 
 #define EVERY_SIZE ((struct size_range){ 0, UINT64_MAX })
 #define NO_SIZE ((struct size_range){ UINT64_MAX, 0 })
+/* With more, a rank that reads from all would lose to native MPI's trees. */
+#define FLAT_RANKS_MAX 32
 #define SMALL_BYTES (32 * KIB)
 /* Up to this size an MPI may send without waiting for the receiver. */
 #define EAGER_BYTES (8 * KIB)
@@ -57,16 +60,33 @@ static struct size_range range_of(const struct comm *comm, const struct collecti
     return local;
 }
 
+/* Intel MPI is as quick as CAIL, or quicker, where data only has to go from one core to another. */
+static bool mpi_wins_small_calls(const struct comm *comm, const struct collective *row)
+{
+    return (collective_has_root(row) || (comm->size == 2 && row->sizing == SIZES_SHARED)) &&
+           imports_find("I_MPI_Check_image_status");
+}
+
 static bool may_take_small_calls(const struct comm *comm, enum cail_collective collective)
 {
     const struct collective *row = &collectives[collective];
     const struct cail_tuning *tuning = &comm->tuning;
 
     return comm->size > 1 && comm->nodes <= 1 && agreement_lists(comm, collective) &&
-           comm->offloaded[collective].min > 0 &&
-           collective_setting(row, SETTING_MIN, tuning, 1) > 0 &&
+           comm->offloaded[collective].min > 0 && !mpi_wins_small_calls(comm, row) &&
            !(tuning->set_limits & setting_limit_bit(row, SETTING_MIN)) &&
            collective_setting(row, SETTING_ALGORITHM, tuning, CAIL_AUTO) == CAIL_AUTO;
+}
+
+/* Then they are offloaded anyway, but can take the same shortcut. */
+static bool covers_small_calls(const struct comm *comm, enum cail_collective collective)
+{
+    const struct collective *row = &collectives[collective];
+
+    return comm->offloaded[collective].min == 0 &&
+           collective_setting(row, SETTING_PRIVATE_MAX, &comm->tuning, UINT64_MAX) >= SMALL_BYTES &&
+           collective_setting(row, SETTING_BLOCK_MAX, &comm->tuning, UINT64_MAX) >= SMALL_BYTES &&
+           collective_setting(row, SETTING_ALGORITHM, &comm->tuning, CAIL_AUTO) == CAIL_AUTO;
 }
 
 /* A call with a root must not make a rank wait that native MPI would let go. */
@@ -75,6 +95,10 @@ static uint64_t small_end(const struct comm *comm, enum cail_collective collecti
     const struct collective *row = &collectives[collective];
     const uint64_t ahead = cail_group_ahead_max(comm->group, collective);
 
+    if (comm->size > FLAT_RANKS_MAX && collective_reduces(row))
+        return row->targets == ALL_RANKS ? cail_group_relayed_max(comm->group) + 1 : 0;
+    if (comm->size > FLAT_RANKS_MAX && row->targets == ALL_RANKS)
+        return row->sizing == SIZES_NONE && cail_group_relayed_max(comm->group) > 0;
     if (!collective_has_root(row))
         return SMALL_BYTES;
     if (collective_has_blocks(row))
@@ -91,7 +115,8 @@ void ranges_set(struct comm *comm)
         comm->offloaded[i] = agreement_lists(comm, i) ? range_of(comm, &collectives[i]) : NO_SIZE;
 
         const bool small = may_take_small_calls(comm, i);
-        comm->small_end[i] = small && assists ? small_end(comm, i) : 0;
+        comm->small_end[i] =
+            assists && (small || covers_small_calls(comm, i)) ? small_end(comm, i) : 0;
         comm->small_calls_want_group |= small && !comm->group;
     }
 }

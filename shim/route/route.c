@@ -180,7 +180,8 @@ static bool too_wide_for_nonblocking(const struct comm *comm, const struct mpi_c
 bool route_may_be_declined(const struct comm *comm, const struct mpi_call *call)
 {
     return call->size > limit_of(comm, call, SETTING_PRIVATE_MAX) ||
-           call->offloaded.count > limit_of(comm, call, SETTING_BLOCK_MAX);
+           collective_exceeds_block_max(mpi_call_row(call), &comm->tuning, call->offloaded.count,
+                                        call->size);
 }
 
 static enum cail_bypass reason_not_covered(const struct comm *comm, const struct mpi_call *call)
@@ -227,9 +228,10 @@ enum cail_bypass route_declined(const struct comm *comm, const struct mpi_call *
 {
     struct cail_plan plan;
 
+    if (cail_last_failure()->cause == CAIL_CAUSE_MISMATCH)
+        return CAIL_BYPASS_INVALID;
     if (plan_call(comm, call, &plan) != -ENOSYS)
-        return mpi_call_row(call)->sizing == SIZES_PRIVATE ? CAIL_BYPASS_INVALID
-                                                           : CAIL_BYPASS_TOO_LARGE;
+        return CAIL_BYPASS_TOO_LARGE;
     log_warning(WARNING_NOT_BUILT, comm->rank == 0,
                 "%s selected (%s) but disabled at compile time, falling back to PMPI",
                 cail_algorithm_name(plan.algorithm), plan.reason);

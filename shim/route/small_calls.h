@@ -34,5 +34,6 @@ static inline bool small_calls_are_due(const struct comm *comm, const struct col
 /* For every valid blocking call that is too small and not due, so that all ranks count alike. */
 static inline void small_calls_count(struct comm *comm, const struct collective *row)
 {
-    comm->small_calls += small_calls_weight(row);
+    if (comm->small_calls_want_group)
+        comm->small_calls += small_calls_weight(row);
 }
