@@ -150,6 +150,7 @@ int cail_allreduce(struct cail_group *group, const void *send, void *recv, size_
  * Block i of @send goes to rank i. If the group was made with a tuning of its own, an
  * assisted call on one node with no algorithm forced is declined when it would stage ordinary host
  * buffers and is past alltoall_private_max or alltoall_block_max, which cail.conf(5) describes.
+ * So is an alltoallv or a scatter.
  */
 int cail_alltoall(struct cail_group *group, const void *send, void *recv, size_t block_bytes);
 

@@ -179,6 +179,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
         .targets = EACH_RANK,
         .algorithms = ALGORITHMS({ "pairwise", CAIL_PAIRWISE }),
         .choose_algorithm = choose_the_only,
+        .declined_as = &collectives[CAIL_ALLTOALL],
         .settings = LIMITS(scatter, "CAIL_SCATTER_MIN", "CAIL_SCATTER_NETWORK_MIN",
                            "CAIL_SCATTER_NETWORK_MAX", "CAIL_ISCATTER_RANKS_MAX"),
     },

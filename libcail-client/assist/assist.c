@@ -22,7 +22,8 @@ enum offer {
     OFFER_UNSTAGED = 1 << 5, /* the pair buffers can only be filled after this step */
 };
 
-/* Native MPI copies once, not twice. That wins for large blocks, until memory is the limit. */
+/* Native MPI copies once, not twice. That wins for large blocks, until memory is the limit, and
+ * always if one rank has to stage them all. */
 static bool would_decline(const struct rounds *rounds)
 {
     const struct cail_group *group = rounds->group;
@@ -33,8 +34,9 @@ static bool would_decline(const struct rounds *rounds)
         return false;
     return operation->size >
                collective_setting(row, SETTING_PRIVATE_MAX, &group->tuning, UINT64_MAX) ||
-           (!rounds->streaming && collective_exceeds_block_max(
-                                      row, &group->tuning, operation->call.bytes, operation->size));
+           ((!rounds->streaming || rounds->row->sources == THE_ROOT) &&
+            collective_exceeds_block_max(row, &group->tuning, operation->call.bytes,
+                                         operation->size));
 }
 
 static uint32_t expose_buffers(const struct rounds *rounds)

@@ -28,6 +28,11 @@ static uint64_t network_limit(const struct comm *comm, const struct collective *
     return role == SETTING_NETWORK_MIN ? narrower->min : narrower->max;
 }
 
+static bool has_set_minimum(const struct comm *comm, const struct collective *row)
+{
+    return comm->tuning.set_limits & setting_limit_bit(row, SETTING_MIN);
+}
+
 /* Otherwise a collective without a size is offloaded as a small call. */
 static bool is_switched_on(const struct comm *comm, const struct collective *row)
 {
@@ -54,6 +59,9 @@ static struct size_range range_of(const struct comm *comm, const struct collecti
         return network;
     if (comm->size == 2 && !settings_offload_all(tuning) && local.min < row->two_ranks_min)
         local.min = row->two_ranks_min;
+    /* Native MPI sends blocks this small without waiting. */
+    if (collective_has_root(row) && collective_has_blocks(row) && !has_set_minimum(comm, row))
+        local.min = max_size(local.min, EAGER_BYTES * (size_t)comm->size + 1);
     /* Until a group has shown which rule applies, a call that either would take forms one. */
     if (comm->nodes == 0 && network.min < local.min && network.max > 0)
         local.min = network.min;
@@ -74,18 +82,20 @@ static bool may_take_small_calls(const struct comm *comm, enum cail_collective c
 
     return comm->size > 1 && comm->nodes <= 1 && agreement_lists(comm, collective) &&
            comm->offloaded[collective].min > 0 && !mpi_wins_small_calls(comm, row) &&
-           !(tuning->set_limits & setting_limit_bit(row, SETTING_MIN)) &&
+           !has_set_minimum(comm, row) &&
            collective_setting(row, SETTING_ALGORITHM, tuning, CAIL_AUTO) == CAIL_AUTO;
 }
 
 /* Then they are offloaded anyway, but can take the same shortcut. */
 static bool covers_small_calls(const struct comm *comm, enum cail_collective collective)
 {
-    const struct collective *row = &collectives[collective];
+    const struct collective *row = &collectives[collective], *limits = row->declined_as ?: row;
 
     return comm->offloaded[collective].min == 0 &&
-           collective_setting(row, SETTING_PRIVATE_MAX, &comm->tuning, UINT64_MAX) >= SMALL_BYTES &&
-           collective_setting(row, SETTING_BLOCK_MAX, &comm->tuning, UINT64_MAX) >= SMALL_BYTES &&
+           collective_setting(limits, SETTING_PRIVATE_MAX, &comm->tuning, UINT64_MAX) >=
+               SMALL_BYTES &&
+           collective_setting(limits, SETTING_BLOCK_MAX, &comm->tuning, UINT64_MAX) >=
+               SMALL_BYTES &&
            collective_setting(row, SETTING_ALGORITHM, &comm->tuning, CAIL_AUTO) == CAIL_AUTO;
 }
 
