@@ -87,11 +87,11 @@ is_ready_for(const struct comm *comm, enum cail_collective collective, uint64_t 
 
 /*
  * The other shortcut, for a small call whose buffers the library takes as they are. False if it
- * does not apply, or if the group has stopped: the long way then finds that again, and rescues it.
+ * does not apply, or if the call was @ret_cancelled: the long way then rescues it.
  */
 __attribute__((always_inline)) static inline bool
 runs_directly(enum cail_collective collective, struct given send, struct given recv, MPI_Op op,
-              int root, MPI_Comm handle, int *ret_result)
+              int root, MPI_Comm handle, int *ret_result, bool *ret_cancelled)
 {
     const struct collective *row = &collectives[collective];
     const struct known_type *known = type_find(recv.type);
@@ -130,6 +130,7 @@ runs_directly(enum cail_collective collective, struct given send, struct given r
         report_offloaded(collective, size, started);
     *ret_result =
         r == -EIO ? comm_raise(handle, runtime_error(cail_last_failure()->message)) : MPI_SUCCESS;
+    *ret_cancelled = r == -ECANCELED;
     return r == 0 || r == -EIO;
 }
 
@@ -147,15 +148,18 @@ __attribute__((always_inline)) static inline int run(enum cail_collective collec
                                                      MPI_Comm handle, MPI_Request *ret_request)
 {
     struct mpi_call described, *call = &described;
+    bool cancelled = false;
     int result;
 
-    if (!ret_request && runs_directly(collective, send, recv, op, root, handle, &result))
+    if (!ret_request &&
+        runs_directly(collective, send, recv, op, root, handle, &result, &cancelled))
         return result;
     call->collective = collective;
     call->issue = issue;
     describe(&call->send, send);
     describe(&call->recv, recv);
     call->uneven = false;
+    call->cancelled = cancelled;
     call->op = op;
     call->root = root;
     call->handle = handle;

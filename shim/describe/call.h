@@ -22,6 +22,7 @@ struct mpi_call {
     int root;
     MPI_Comm handle;
     bool blocking;
+    bool cancelled; /* the library has had it already, and cail_last_failure() describes its end */
     native_form *issue;
 
     /* Set by route_inspect(). */

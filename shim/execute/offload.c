@@ -1,5 +1,6 @@
 #include "shim/execute/offload.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -150,6 +151,9 @@ int offload_submit(struct offload *offload, struct comm *comm, const struct mpi_
                              : prepare_even(offload, comm, call);
     if (error != MPI_SUCCESS)
         stop_group(comm, call, error);
+    /* A second try would fail too, but would not say what the first has overwritten. */
+    if (call->cancelled)
+        return -ECANCELED;
     route_note_offload(comm, call);
 
     offloaded.send = offload->send;
