@@ -69,11 +69,11 @@ static struct operation *take_active(void)
 
 /*
  * The program may free its datatypes as soon as the call has started. MPI_Type_dup would run its
- * attribute callbacks.
+ * attribute callbacks. An uneven call that ends natively needs the type of an empty buffer too.
  */
 static void keep_type(struct buffer *buffer)
 {
-    if (buffer->known || buffer->bytes == 0)
+    if (buffer->known || buffer->blocks == 0)
         return;
     PMPI_Type_contiguous(1, buffer->type, &buffer->type);
     PMPI_Type_commit(&buffer->type);
@@ -81,7 +81,7 @@ static void keep_type(struct buffer *buffer)
 
 static void drop_type(struct buffer *buffer)
 {
-    if (!buffer->known && buffer->bytes > 0)
+    if (!buffer->known && buffer->blocks > 0)
         PMPI_Type_free(&buffer->type);
 }
 
