@@ -5,47 +5,87 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/collective.h"
+#include "tests/oracle.h"
 
-struct mpi_arguments {
-    void *send, *recv; /* NULL if the rank does not use it */
-    int count;         /* of one block */
-    MPI_Datatype type;
-    MPI_Op op;
-    int root;
-    MPI_Comm comm;
-    MPI_Request *request; /* NULL for a blocking call */
-    bool in_place;        /* they overlap as oracle_overlay() says */
+#define UNEVEN_RANKS_MAX 64
+
+/* The arrays of a call with uneven blocks, which MPI may read until it has finished. */
+struct mpi_tables {
+    int counts[2][UNEVEN_RANKS_MAX], displacements[2][UNEVEN_RANKS_MAX]; /* by enum oracle_side */
 };
 
-static inline int mpi_collective(enum cail_collective collective, struct mpi_arguments a)
+struct mpi_arguments {
+    void *send, *recv; /* in place, both are the one buffer */
+    MPI_Datatype type;
+    MPI_Op op;
+    MPI_Comm comm;
+    MPI_Request *request; /* NULL for a blocking call */
+    struct mpi_tables *tables;
+};
+
+/* Returns the buffer's address for the call: NULL if the rank does not use it. */
+static inline void *mpi_list(const struct oracle *call, uint32_t rank, enum oracle_side side,
+                             const struct mpi_arguments *a)
+{
+    const size_t base = oracle_base(call, rank, side), blocks = oracle_blocks(call, rank, side);
+    MPI_Aint lower_bound, extent;
+
+    for (uint32_t i = 0; i < blocks && i < UNEVEN_RANKS_MAX; i++) {
+        const struct place place = oracle_place(call, rank, side, i);
+        a->tables->counts[side][i] = (int)place.count;
+        a->tables->displacements[side][i] = (int)place.at - (int)base;
+    }
+    MPI_Type_get_extent(a->type, &lower_bound, &extent);
+    return blocks > 0 ? (char *)(side == ORACLE_INPUT ? a->send : a->recv) + base * (size_t)extent
+                      : NULL;
+}
+
+static inline int mpi_collective(const struct oracle *call, struct mpi_arguments a)
 {
 #define CALL(blocking, nonblocking, ...)                                                           \
     (a.request ? nonblocking(__VA_ARGS__, a.comm, a.request) : blocking(__VA_ARGS__, a.comm))
-    const void *send = a.in_place ? MPI_IN_PLACE : a.send;
+    const int count = (int)call->count, root = (int)call->root;
+    const int *sent = a.tables->counts[ORACLE_INPUT], *from = a.tables->displacements[ORACLE_INPUT];
+    const int *got = a.tables->counts[ORACLE_OUTPUT], *to = a.tables->displacements[ORACLE_OUTPUT];
+    int rank;
 
-    switch (collective) {
+    if (collectives[call->collective].uneven && call->ranks > UNEVEN_RANKS_MAX)
+        abort();
+    MPI_Comm_rank(a.comm, &rank);
+    const bool in_place = oracle_overlay(call, (uint32_t)rank).applies;
+    void *input = mpi_list(call, (uint32_t)rank, ORACLE_INPUT, &a);
+    void *recv = mpi_list(call, (uint32_t)rank, ORACLE_OUTPUT, &a);
+    const void *send = in_place ? MPI_IN_PLACE : input;
+
+    switch (call->collective) {
     case CAIL_ALLREDUCE:
-        return CALL(MPI_Allreduce, MPI_Iallreduce, send, a.recv, a.count, a.type, a.op);
+        return CALL(MPI_Allreduce, MPI_Iallreduce, send, recv, count, a.type, a.op);
     case CAIL_ALLTOALL:
-        return CALL(MPI_Alltoall, MPI_Ialltoall, send, a.count, a.type, a.recv, a.count, a.type);
+        return CALL(MPI_Alltoall, MPI_Ialltoall, send, count, a.type, recv, count, a.type);
     case CAIL_BCAST:
-        return CALL(MPI_Bcast, MPI_Ibcast, a.send ?: a.recv, a.count, a.type, a.root);
+        return CALL(MPI_Bcast, MPI_Ibcast, input ?: recv, count, a.type, root);
     case CAIL_REDUCE:
-        return CALL(MPI_Reduce, MPI_Ireduce, send, a.recv, a.count, a.type, a.op, a.root);
+        return CALL(MPI_Reduce, MPI_Ireduce, send, recv, count, a.type, a.op, root);
     case CAIL_ALLGATHER:
-        return CALL(MPI_Allgather, MPI_Iallgather, send, a.count, a.type, a.recv, a.count, a.type);
+        return CALL(MPI_Allgather, MPI_Iallgather, send, count, a.type, recv, count, a.type);
     case CAIL_REDUCE_SCATTER:
-        return CALL(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, send, a.recv, a.count,
-                    a.type, a.op);
+        if (call->uneven)
+            return CALL(MPI_Reduce_scatter, MPI_Ireduce_scatter, send, recv, sent, a.type, a.op);
+        return CALL(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, send, recv, count, a.type,
+                    a.op);
     case CAIL_GATHER:
-        return CALL(MPI_Gather, MPI_Igather, send, a.count, a.type, a.recv, a.count, a.type,
-                    a.root);
+        return CALL(MPI_Gather, MPI_Igather, send, count, a.type, recv, count, a.type, root);
     case CAIL_SCATTER:
-        return CALL(MPI_Scatter, MPI_Iscatter, a.send, a.count, a.type,
-                    a.in_place ? MPI_IN_PLACE : a.recv, a.count, a.type, a.root);
+        return CALL(MPI_Scatter, MPI_Iscatter, input, count, a.type, in_place ? MPI_IN_PLACE : recv,
+                    count, a.type, root);
+    case CAIL_BARRIER:
+        return a.request ? MPI_Ibarrier(a.comm, a.request) : MPI_Barrier(a.comm);
+    case CAIL_ALLGATHERV:
+        return CALL(MPI_Allgatherv, MPI_Iallgatherv, send, *sent, a.type, recv, got, to, a.type);
+    case CAIL_ALLTOALLV:
+        return CALL(MPI_Alltoallv, MPI_Ialltoallv, send, sent, from, a.type, recv, got, to, a.type);
     default:
-        fprintf(stderr, "add the MPI functions of %s to %s\n", collective_name(collective),
+        fprintf(stderr, "add the MPI functions of %s to %s\n", collective_name(call->collective),
                 __FILE__);
         abort();
     }

@@ -201,16 +201,22 @@ static void every_setting_of_a_collective_is_a_key(void **state)
             struct named_value value = { "77", 77 };
             char text[128];
 
-            assert_true(key || (role != SETTING_NETWORK_MIN && role != SETTING_NETWORK_MAX));
+            if (role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX)
+                assert_int_equal(key != NULL, row->sizing == SIZES_SHARED);
+            if (role == SETTING_NETWORK)
+                assert_int_equal(key != NULL, row->sizing != SIZES_SHARED);
             if (!key)
                 continue;
+            if (role == SETTING_NETWORK)
+                value = (struct named_value){ "on", 1 };
             if (role == SETTING_ALGORITHM)
                 value = row->algorithms[algorithm_built((unsigned)row->algorithms[1].value)];
             snprintf(text, sizeof(text), "[tuning]\n%s = %s\n", key, value.name);
             struct config config = accepted(text);
             assert_int_equal(collective_setting(row, role, &config.tuning, 0), value.value);
-            assert_int_equal(config.tuning.set_limits != 0,
-                             role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX);
+            assert_int_equal(config.tuning.set_limits != 0, role == SETTING_MIN ||
+                                                                role == SETTING_NETWORK_MIN ||
+                                                                role == SETTING_NETWORK_MAX);
         }
     }
 }

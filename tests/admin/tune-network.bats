@@ -125,7 +125,7 @@ all_pairs() {
     speedups allreduce 0.5 0.9 2 2
     speedups alltoall 2 2 0.8 0.5
     local name never=
-    for name in bcast reduce allgather reduce_scatter gather scatter; do
+    for name in bcast reduce allgather reduce_scatter gather scatter allgatherv; do
         speedups "$name" 0.5 0.5
         never+=$'\n'"${name}_network_min = unlimited"$'\n'"${name}_network_max = unlimited"
     done
@@ -177,6 +177,6 @@ CASES
     mkdir "$CLUSTER/node0.conf.d"
     run -0 --separate-stderr on_cluster 2 --json --output "$CLUSTER/node0.conf.d/network.conf"
     assert_json "$output" '.measured | map([first.bytes <= 8, last.bytes]) | unique' '[[true,65536]]'
-    assert_equal "$(all_stats | jq -s "$DEFINITIONS all(collectives.calls > 0)")" true
+    assert_equal "$(all_stats | jq -s "$DEFINITIONS all(del(.barrier, .alltoallv) | collectives.calls > 0)")" true
     assert_equal "$(on_node 0 cailctl reload)" Reloaded
 }

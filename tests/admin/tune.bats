@@ -92,7 +92,7 @@ SCRIPT
     run -0 --separate-stderr cailctl tune --ranks 2 --max 64K --output daemon.conf.d/tune.conf
     assert_equal "$(<daemon.conf.d/tune.conf)" "$output"
     assert_matches "$stderr" '64.0 KiB +CAIL .* native '
-    assert_counter '[.[] | select(.algorithms?) | .calls > 0] | length > 1 and all' true
+    assert_counter '[del(.barrier, .alltoallv) | collectives.calls > 0] | length > 1 and all' true
     assert_equal "$(cailctl reload)" Reloaded
     assert_contains "$(caild --check-config -c daemon.conf)" "$(grep ^allreduce_min <<<"$output")"
 

@@ -7,7 +7,8 @@
 /* Each participant stands for a rank. */
 static inline struct oracle oracle_of(const struct schedule_shape *shape)
 {
-    return (struct oracle){ shape->collective, shape->participants, shape->root, shape->count, 0 };
+    return (struct oracle){ shape->collective, shape->participants, shape->root,
+                            .count = shape->count };
 }
 
 void expect_well_formed(const struct schedule *schedule, const struct schedule_shape *shape);

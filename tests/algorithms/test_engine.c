@@ -143,8 +143,8 @@ static void copy_keeps_to_its_blocks(void **state)
     (void)state;
     fill_row(from, 0);
     for (size_t gaps = 0; gaps < 4; gaps++) {
-        struct blocks target = { to, bytes + gaps % 2 * 3 };
-        struct blocks source = { from, bytes + gaps / 2 * 5 };
+        struct blocks target = { to, bytes + gaps % 2 * 3, NULL };
+        struct blocks source = { from, bytes + gaps / 2 * 5, NULL };
 
         memset(to, UNTOUCHED, sizeof(to));
         assert_int_equal(host_executor.copy(&host_executor, target, source, bytes, count), 0);
@@ -167,8 +167,8 @@ static void check_transpose(size_t bytes, unsigned in_place)
     for (size_t r = 0; r < RANKS; r++) {
         fill_row(inputs[r], r);
         fill_row(outputs[r], r);
-        from[r] = (struct blocks){ inputs[r], bytes + r };
-        to[r] = in_place >> r & 1 ? from[r] : (struct blocks){ outputs[r], bytes + 2 };
+        from[r] = (struct blocks){ inputs[r], bytes + r, NULL };
+        to[r] = in_place >> r & 1 ? from[r] : (struct blocks){ outputs[r], bytes + 2, NULL };
     }
     host_run(&(struct moves){ .sources = { from, RANKS, true, NULL },
                               .targets = { to, RANKS, true, NULL },

@@ -12,6 +12,7 @@
 
 #define PARTICIPANTS_MAX 4096
 #define EVERY_COUNT_UP_TO 130
+#define EVERY_ROOT_UP_TO 33
 
 /* Other inputs than the oracle's. All elements have four bytes. */
 typedef uint32_t input_function(size_t participant, size_t index);
@@ -145,7 +146,8 @@ static void right_for_1_to_130(void **state)
         struct schedule_shape shape = shape_under_test(state, p, 1);
         uint32_t roots = oracle_roots(shape.collective, p);
 
-        for (shape.root = 1; shape.root < roots; shape.root++)
+        /* Every root costs the cube of the count, or more. */
+        for (shape.root = 1; shape.root < roots; shape.root += p <= EVERY_ROOT_UP_TO ? 1 : p / 4)
             check_result(shape);
         for (size_t i = 0; i < (has_blocks(state) ? LENGTH(block) : LENGTH(whole)); i++) {
             shape.count = has_blocks(state) ? block[i] : whole[i];
@@ -337,6 +339,23 @@ static void add_test(const char *name, CMUnitTestFunction function, struct sched
     tests[i] = (struct CMUnitTest){ names[i], function, NULL, release_all, &shapes[i] };
 }
 
+/* A schedule moves cells, so it depends on no more of a row than this. */
+static bool is_tested_earlier(enum cail_collective id, unsigned algorithm)
+{
+    for (enum cail_collective earlier = 0; earlier < id; earlier++)
+        if (collectives[earlier].sources == collectives[id].sources &&
+            collectives[earlier].targets == collectives[id].targets &&
+            algorithm_serves(algorithm, earlier))
+            return true;
+    return false;
+}
+
+static void right_for_1_to_9(void **state)
+{
+    for (uint32_t p = 1; p <= 9; p++)
+        check_result(shape_under_test(state, p, 5));
+}
+
 int main(void)
 {
     FOR_EACH_COLLECTIVE(id) {
@@ -345,6 +364,10 @@ int main(void)
         for (const struct named_value *entry = row->algorithms + 1; entry->name; entry++) {
             struct schedule_shape shape = { .algorithm = (unsigned)entry->value, .collective = id };
 
+            if (is_tested_earlier(id, shape.algorithm)) {
+                ADD_TEST(right_for_1_to_9, shape);
+                continue;
+            }
             ADD_TEST(right_for_1_to_130, shape);
             ADD_TEST(right_for_thousands, shape);
             if (collective_reduces(row) && row->targets == ALL_RANKS)

@@ -44,7 +44,7 @@ struct tally {
 
 struct drawn_call {
     struct oracle oracle; /* its seed is the call's number */
-    bool in_place, nonblocking;
+    bool nonblocking;
     enum memory memory;
 };
 
@@ -63,35 +63,36 @@ static void copy(const struct drawn_call *call, void *to, const void *from, size
 
 static void give_up(const struct drawn_call *call, const char *what, int status)
 {
-    fprintf(stderr, "chaos_job: rank %d, call %u (%s%s of %zu%s, root %u, %s): %s\n", rank,
+    fprintf(stderr, "chaos_job: rank %d, call %u (%s%s of %zu%s%s, root %u, %s): %s\n", rank,
             call->oracle.seed, call->nonblocking ? "non-blocking " : "",
             collective_name(call->oracle.collective), call->oracle.count,
-            call->in_place ? ", in place" : "", call->oracle.root, memory_names[call->memory],
-            what);
+            call->oracle.in_place ? ", in place" : "",
+            oracle_is_uneven(&call->oracle) ? ", uneven" : "", call->oracle.root,
+            memory_names[call->memory], what);
     MPI_Abort(MPI_COMM_WORLD, status);
 }
 
 static void run_checked(const struct drawn_call *call)
 {
     const struct oracle *oracle = &call->oracle;
-    size_t inputs = oracle->count * oracle_input_blocks(oracle, (uint32_t)rank);
-    size_t outputs = oracle->count * oracle_output_blocks(oracle, (uint32_t)rank);
+    const size_t inputs = oracle_extent(oracle, (uint32_t)rank, ORACLE_INPUT);
+    const size_t outputs = oracle_extent(oracle, (uint32_t)rank, ORACLE_OUTPUT);
     const struct overlay overlay = oracle_overlay(oracle, (uint32_t)rank);
-    const bool in_place = call->in_place && overlay.possible;
-    uint32_t *send = buffers[call->memory] + (in_place ? oracle->count * overlay.input : 0);
-    uint32_t *recv =
-        buffers[call->memory] + (in_place ? oracle->count * overlay.output : COUNT_MAX);
+    uint32_t *send = buffers[call->memory], *recv = send + (overlay.applies ? 0 : COUNT_MAX);
     MPI_Request request = MPI_REQUEST_NULL;
+    struct mpi_tables tables;
     char text[MPI_MAX_ERROR_STRING];
 
+    if (oracle_is_uneven(oracle)) {
+        oracle_clear(oracle, (uint32_t)rank, ORACLE_OUTPUT, mirror);
+        copy(call, recv, mirror, outputs);
+    }
     oracle_write_input(oracle, (uint32_t)rank, mirror);
-    copy(call, send, mirror, inputs);
+    copy(call, send + overlay.input, mirror, inputs);
 
-    int r = mpi_collective(oracle->collective,
-                           (struct mpi_arguments){ inputs ? send : NULL, outputs ? recv : NULL,
-                                                   (int)oracle->count, MPI_UINT32_T, MPI_SUM,
-                                                   (int)oracle->root, MPI_COMM_WORLD,
-                                                   call->nonblocking ? &request : NULL, in_place });
+    int r = mpi_collective(
+        oracle, (struct mpi_arguments){ send, recv, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD,
+                                        call->nonblocking ? &request : NULL, &tables });
     if (r == MPI_SUCCESS && call->nonblocking)
         r = MPI_Wait(&request, MPI_STATUS_IGNORE);
     if (r != MPI_SUCCESS) {
@@ -99,7 +100,7 @@ static void run_checked(const struct drawn_call *call)
         give_up(call, text, EXIT_MPI_ERROR);
     }
 
-    copy(call, mirror, recv, outputs);
+    copy(call, mirror, recv + overlay.output, outputs);
     size_t wrong = oracle_find_wrong(oracle, (uint32_t)rank, mirror);
     if (wrong != SIZE_MAX) {
         tally->wrong = 1;
@@ -119,9 +120,13 @@ static struct drawn_call draw_call(uint32_t number, enum memory special, unsigne
 
     call.oracle.count = count / oracle_most_blocks(id, (uint32_t)ranks) ?: 1;
     call.oracle.root = (uint32_t)nrand48(state) % oracle_roots(id, (uint32_t)ranks);
-    call.in_place = erand48(state) < 0.4;
+    call.oracle.in_place = erand48(state) < 0.4;
+    call.oracle.uneven = erand48(state) < 0.7;
     /* MPI libraries seldom take device buffers in non-blocking collectives. */
     call.nonblocking = erand48(state) < 0.15 && special != MEMORY_DEVICE;
+    /* Open MPI 4.1 hangs after such a call if all blocks of one rank are empty. */
+    if (id == CAIL_ALLTOALLV && call.nonblocking && call.oracle.in_place)
+        call.oracle.uneven = false;
     call.memory = erand48(state) < 0.7 ? special : MEMORY_ORDINARY;
     return call;
 }

@@ -168,7 +168,7 @@ void rank_work(struct rank *rank)
 
 static struct oracle sum_of(const struct rank *rank, uint32_t call, size_t count)
 {
-    return (struct oracle){ CAIL_ALLREDUCE, (uint32_t)rank->size, 0, count, call };
+    return (struct oracle){ CAIL_ALLREDUCE, (uint32_t)rank->size, 0, count, .seed = call };
 }
 
 void fill_input(const struct rank *rank, uint32_t call, uint32_t *input, size_t count)
@@ -202,10 +202,11 @@ void require_sum(const struct rank *rank, uint32_t call, const uint32_t *sum, si
 
 static uint32_t *take_memory(size_t count, unsigned manner)
 {
-    void *memory = manner & SHARED ? NULL : malloc(count * sizeof(uint32_t) ?: 1);
+    const size_t bytes = count * sizeof(uint32_t) ?: 1;
+    void *memory = manner & SHARED ? NULL : malloc(bytes);
 
     if (manner & SHARED)
-        require_ok(cail_mem_alloc(count * sizeof(uint32_t), &memory));
+        require_ok(cail_mem_alloc(bytes, &memory));
     require(memory);
     return memory;
 }
@@ -213,26 +214,21 @@ static uint32_t *take_memory(size_t count, unsigned manner)
 int checked_call(struct rank *rank, enum cail_collective collective, size_t count, int root,
                  unsigned manner)
 {
-    const struct collective *row = &collectives[collective];
-    struct oracle oracle = { collective, (uint32_t)rank->size, (uint32_t)root, count,
-                             ++rank->calls };
-    size_t inputs = count * oracle_input_blocks(&oracle, (uint32_t)rank->index);
-    size_t outputs = count * oracle_output_blocks(&oracle, (uint32_t)rank->index);
-    const struct overlay overlay = oracle_overlay(&oracle, (uint32_t)rank->index);
-    const bool in_place = manner & IN_PLACE && overlay.possible;
-    uint32_t *memory = take_memory(inputs + outputs, manner);
-    uint32_t *input = memory + (in_place ? count * overlay.input : 0);
-    uint32_t *output = memory + (in_place ? count * overlay.output : inputs);
-    struct cail_call call = { .collective = collective,
-                              .send = inputs ? input : NULL,
-                              .recv = outputs ? output : NULL,
-                              .count = collective_reduces(row) ? count : count * sizeof(uint32_t),
-                              .type = CAIL_UINT32,
-                              .op = CAIL_SUM,
-                              .root = root };
+    const uint32_t self = (uint32_t)rank->index;
+    const struct oracle oracle = { collective,    (uint32_t)rank->size, (uint32_t)root, count,
+                                   ++rank->calls, manner & IN_PLACE,    manner & UNEVEN };
+    const size_t inputs = oracle_extent(&oracle, self, ORACLE_INPUT);
+    const struct overlay overlay = oracle_overlay(&oracle, self);
+    uint32_t *memory = take_memory(inputs + oracle_extent(&oracle, self, ORACLE_OUTPUT), manner);
+    uint32_t *input = memory + overlay.input;
+    uint32_t *output = memory + (overlay.applies ? overlay.output : inputs);
+    struct cail_block tables[2 * JOB_RANKS_MAX];
+    const struct cail_call call = oracle_call(&oracle, self, sizeof(*input), input, output, tables);
     struct cail_request *request = NULL;
 
-    oracle_write_input(&oracle, (uint32_t)rank->index, input);
+    if (oracle_is_uneven(&oracle))
+        oracle_clear(&oracle, self, ORACLE_OUTPUT, output);
+    oracle_write_input(&oracle, self, input);
     int r = manner & NONBLOCKING ? cail_start(rank->group, &call, &request)
                                  : cail_run(rank->group, &call);
     if (request)
@@ -253,5 +249,6 @@ int checked_call_of_size(struct rank *rank, enum cail_collective collective, siz
     size_t blocks = oracle_most_blocks(collective, ranks);
 
     return checked_call(rank, collective, (count + blocks - 1) / blocks,
-                        (int)(turn % oracle_roots(collective, ranks)), manner);
+                        (int)(turn % oracle_roots(collective, ranks)),
+                        turn % 3 ? manner | UNEVEN : manner);
 }

@@ -8,7 +8,7 @@
 #include "tests/client/require.h"
 #include "tests/oracle.h"
 
-#define JOB_RANKS_MAX 16
+#define JOB_RANKS_MAX 20
 #define NOTE_BYTES_MAX 256
 
 struct rank {
@@ -74,18 +74,19 @@ enum manner {
     IN_PLACE = 1,
     SHARED = 2,
     NONBLOCKING = 4,
-    MANNERS = 8
+    MANNERS = 8,
+    UNEVEN = 8 /* besides any of them */
 };
 
 /*
  * Return the call's result, having checked the data if that is 0. A block has @count uint32_t. A
- * buffer that the rank does not use is NULL. IN_PLACE is ignored where the collective has no such
- * form.
+ * buffer that the rank does not use is NULL. IN_PLACE and UNEVEN are ignored where the
+ * collective has no such form.
  */
 int checked_call(struct rank *rank, enum cail_collective collective, size_t count, int root,
                  unsigned manner);
 
-/* The same, with about @count in the largest buffer, and the root whose @turn it is. */
+/* The same, with about @count in the largest buffer. @turn picks the root, and mostly UNEVEN. */
 int checked_call_of_size(struct rank *rank, enum cail_collective collective, size_t count,
                          unsigned turn, unsigned manner);
 

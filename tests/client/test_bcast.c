@@ -1,4 +1,4 @@
-/* What cail.h promises of a broadcast, the call whose ranks do not all wait for each other. */
+/* What cail.h promises of a broadcast, and of the other calls whose sources run ahead. */
 #include <sys/mman.h>
 
 #include "proto/shm/control_block.h"
@@ -25,7 +25,7 @@ static void broadcast_read_only(struct rank *rank, size_t count, bool blocking)
     const int root = rank->size - 1;
     const size_t bytes = count * sizeof(uint32_t);
     struct oracle oracle = { CAIL_BCAST, (uint32_t)rank->size, (uint32_t)root, count,
-                             ++rank->calls };
+                             .seed = ++rank->calls };
     uint32_t *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     struct cail_request *request = NULL;
 
@@ -133,37 +133,132 @@ TEST(a_rank_that_disagrees_on_size_or_root_is_told)
     require_equal(node_count(&nodes[2], "bcast.calls"), 0);
 }
 
-#define AHEAD (MAILBOXES - 2)
-#define IN_A_ROW (10 * MAILBOXES)
-
-/* The last rank makes its first call only once the root has returned from several. */
-static void run_ahead(struct rank *rank)
+/* The root with which rank 1 is a source and rank 2 a target. */
+static int root_for_a_late_target(enum cail_collective id)
 {
-    const bool late = rank->index == rank->size - 1;
+    return collectives[id].sources == THE_ROOT ? 1 : 2;
+}
 
-    if (late) {
-        require_soon(rank->job->rounds >= AHEAD);
-        usleep(20000); /* for a root that would overwrite a mailbox to do so */
+/* Rank 2 makes its first call only once rank 1 has returned from @depth. */
+static void run_ahead(struct rank *rank, enum cail_collective id, size_t count, long depth)
+{
+    const long calls = 3 * (depth + 2);
+
+    rank_meet(rank);
+    rank->job->rounds = 0;
+    rank_meet(rank);
+    if (rank->index == 2) {
+        require_soon(rank->job->rounds >= depth);
+        usleep(10000); /* for a source that would overwrite its data to do so */
     }
-    for (int call = 0; call < IN_A_ROW; call++) {
-        require_ok(checked_bcast(rank, SMALL + (size_t)call % 3, 0, 0));
-        if (rank->index == 0)
-            rank->job->rounds++;
-    }
-    for (int call = 0; call < IN_A_ROW; call++) {
-        require_ok(checked_bcast(rank, call % 11 ? SMALL : 1000, call / 5 % rank->size, 0));
-        if (call % 13 == 0)
-            require_ok(checked_allreduce(rank, SMALL, 0));
+    for (long call = 0; call < calls; call++) {
+        require_ok(checked_call(rank, id, count - (size_t)call % 3, root_for_a_late_target(id), 0));
+        rank->job->rounds += rank->index == 1;
     }
 }
 
-TEST(a_root_runs_ahead_but_overwrites_no_mailbox)
+#define MIXED_CALLS 160
+
+/* Roots, sizes and collectives change, so that mailboxes and slots pass between their uses. */
+static void mix_calls(struct rank *rank)
+{
+    static const size_t counts[] = { SMALL, SMALL, 100, SMALL, 2048, 5000, SMALL };
+    static const enum cail_collective ids[] = { CAIL_BCAST, CAIL_REDUCE, CAIL_SCATTER,
+                                                CAIL_GATHER };
+
+    for (size_t call = 0; call < MIXED_CALLS; call++) {
+        require_ok(checked_call(rank, ids[call / 2 % LENGTH(ids)], counts[call % LENGTH(counts)],
+                                (int)(call / 5 % (size_t)rank->size), call % 3 ? 0 : IN_PLACE));
+        if (call % 23 == 0)
+            require_ok(checked_allreduce(rank, call * 100 + 1, 0));
+    }
+}
+
+static void run_ahead_by_outbox(struct rank *rank)
+{
+    FOR_EACH_COLLECTIVE(id) {
+        const size_t most = cail_group_ahead_max(rank->group, id);
+
+        if (!collective_has_root(&collectives[id])) {
+            require_equal(most, 0);
+            continue;
+        }
+        require(most >= 8 * KIB);
+        run_ahead(rank, id, SMALL, OUTBOX_MAILBOXES - 2);
+        run_ahead(rank, id, 500, OUTBOX_SLOTS - 2);
+        run_ahead(rank, id, most / sizeof(uint32_t), 1);
+    }
+    mix_calls(rank);
+}
+
+/* A client has outboxes for its first groups only. */
+static void run_ahead_by_mailbox(struct rank *rank)
+{
+    struct cail_group *earlier[OUTBOXES_MAX];
+
+    for (size_t i = 0; i < LENGTH(earlier); i++) {
+        earlier[i] = rank->group;
+        require_ok(rank_form_group(rank, &rank->group));
+    }
+    FOR_EACH_COLLECTIVE(id) {
+        if (!collective_has_root(&collectives[id]))
+            continue;
+        const size_t most = cail_group_ahead_max(rank->group, id);
+        require_equal(most, id == CAIL_SCATTER ? MAILBOX_PAYLOAD / 3 : MAILBOX_PAYLOAD);
+        run_ahead(rank, id, most / sizeof(uint32_t), MAILBOXES - 2);
+    }
+    mix_calls(rank);
+    for (size_t i = 0; i < LENGTH(earlier); i++)
+        cail_group_free(earlier[i]);
+}
+
+static void require_assisted_with_a_root(const struct node *node, long calls)
+{
+    FOR_EACH_COLLECTIVE(id)
+        if (collective_has_root(&collectives[id]))
+            require_equal(count_of(node, id, "paths.assisted_staged"),
+                          3 * (calls + MIXED_CALLS / 4));
+}
+
+TEST(sources_run_ahead_but_overwrite_no_outbox)
 {
     struct node node = node_start("");
 
-    RUN_JOB(run_ahead, 3, &node);
-    require_equal(node_count(&node, "bcast.calls"), 3 * 2 * IN_A_ROW);
-    require_equal(node_count(&node, "bcast.paths.assisted_staged"), 3 * 2 * IN_A_ROW);
+    RUN_JOB(run_ahead_by_outbox, 3, &node);
+    require_assisted_with_a_root(&node, 3 * (OUTBOX_MAILBOXES + OUTBOX_SLOTS + 3));
+}
+
+TEST(without_an_outbox_they_overwrite_no_mailbox)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(run_ahead_by_mailbox, 3, &node);
+    require_assisted_with_a_root(&node, 3 * MAILBOXES);
+}
+
+/* Rank 2 leaves the reduce before the stop, so no rank may take it for cancelled. */
+static void stop_among_several_sources(struct rank *rank)
+{
+    if (rank->index == 1)
+        cail_group_stop(rank->group, "no room for a copy");
+    if (rank->index == 2)
+        require_ok(checked_call(rank, CAIL_REDUCE, 500, 0, 0));
+    rank_meet(rank);
+    if (rank->index < 2)
+        require_failure(checked_call(rank, CAIL_REDUCE, 500, 0, 0), -EIO, "rank 1: no room");
+    require_ok(checked_call(rank, CAIL_GATHER, 500, 2, 0));
+    require_ok(checked_call(rank, CAIL_REDUCE, SMALL, 1, 0));
+    require_cancelled(checked_bcast(rank, SMALL, 0, 0), CAIL_CAUSE_SHORTAGE, "rank 1: no room");
+    rank_meet(rank);
+}
+
+TEST(several_sources_go_on_after_a_stop)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(stop_among_several_sources, 3, &node);
+    require_equal(node_count(&node, "reduce.paths.assisted_staged"), 1 + 3);
+    require_equal(node_count(&node, "gather.paths.assisted_staged"), 3);
 }
 
 static void call_after_the_root_has_gone(struct rank *rank)
@@ -200,7 +295,9 @@ int main(int argc, char **argv)
         ENTRY(the_root_buffer_is_only_read),
         ENTRY(an_invalid_root_is_refused_and_leaves_the_group_usable),
         ENTRY(a_rank_that_disagrees_on_size_or_root_is_told),
-        ENTRY(a_root_runs_ahead_but_overwrites_no_mailbox),
+        ENTRY(sources_run_ahead_but_overwrite_no_outbox),
+        ENTRY(without_an_outbox_they_overwrite_no_mailbox),
+        ENTRY(several_sources_go_on_after_a_stop),
         ENTRY(a_root_may_exit_before_the_others_call),
     };
 

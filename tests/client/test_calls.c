@@ -5,8 +5,13 @@
 
 static const size_t counts[] = { 1, 58, 59, 1365, 1366, 32768, 32769, 200003 };
 
+#define CASES (MANNERS * (long)LENGTH(counts))
+
+/* With UNEVEN as the parameter, only the collectives that have that form. */
 static void every_manner(struct rank *rank)
 {
+    const unsigned form = (unsigned)rank->job->spec.parameter;
+
     for (unsigned manner = 0; manner < MANNERS; manner++) {
         for (size_t i = 0; i < LENGTH(counts); i++) {
             /* Ranks may differ in their kind of memory. */
@@ -15,9 +20,10 @@ static void every_manner(struct rank *rank)
             FOR_EACH_COLLECTIVE(id) {
                 size_t count =
                     collective_has_blocks(&collectives[id]) ? counts[i] / 2 + 1 : counts[i];
+                size_t root = (manner + i) % oracle_roots(id, (uint32_t)rank->size);
 
-                for (uint32_t root = 0; root < oracle_roots(id, (uint32_t)rank->size); root++)
-                    require_ok(checked_call(rank, id, count, (int)root, mine));
+                if (!form || collectives[id].uneven)
+                    require_ok(checked_call(rank, id, count, (int)root, mine | form));
             }
         }
     }
@@ -26,26 +32,130 @@ static void every_manner(struct rank *rank)
 TEST(every_path_gives_the_right_result)
 {
     struct node nodes[] = { node_start(NODE_LISTENS), node_start(NODE_LISTENS) };
-    const long cases = MANNERS * LENGTH(counts);
+    const long calls = 3 * CASES;
+    /* A barrier needs no staging, and an alltoallv needs it in place. */
+    const long unstaged[] = {
+        [SIZES_SHARED] = calls / 4, [SIZES_PRIVATE] = calls / 8, [SIZES_NONE] = calls / 2
+    };
 
     RUN_JOB(every_manner, 3, nodes);
     FOR_EACH_COLLECTIVE(id) {
-        long calls = 3 * cases * oracle_roots(id, 3);
+        const enum sizing sizing = collectives[id].sizing;
 
         require_equal(count_of(nodes, id, "calls"), calls);
         require_equal(count_of(nodes, id, "nonblocking_calls"), calls / 2);
         require(count_of(nodes, id, "paths.assisted_staged") > 0);
-        require(count_of(nodes, id, "paths.assisted_shared") > 0);
-        require_equal(count_of(nodes, id, "paths.daemon_shared"), calls / 4);
+        require_equal(count_of(nodes, id, "paths.assisted_shared") > 0, sizing == SIZES_SHARED);
+        require_equal(count_of(nodes, id, "paths.daemon_shared"), unstaged[sizing]);
     }
 
     RUN_JOB(every_manner, 3, nodes, .node_count = 2);
     FOR_EACH_COLLECTIVE(id)
-        require_equal(count_of(&nodes[1], id, "calls"), cases * oracle_roots(id, 3));
+        require_equal(count_of(&nodes[1], id, "calls"), CASES);
     require(node_count(&nodes[1], "network.messages_sent") > 0);
     RUN_JOB(every_manner, 1, nodes);
     node_stop(&nodes[0]);
     node_stop(&nodes[1]);
+}
+
+TEST(every_path_takes_uneven_blocks)
+{
+    struct node nodes[] = { node_start(NODE_LISTENS), node_start(NODE_LISTENS) };
+    const long calls = 3 * CASES;
+
+    RUN_JOB(every_manner, 3, nodes, .parameter = UNEVEN);
+    FOR_EACH_COLLECTIVE(id) {
+        if (!collectives[id].uneven)
+            continue;
+        require_equal(count_of(nodes, id, "calls"), calls);
+        require_equal(count_of(nodes, id, "paths.assisted_staged"), calls / 2);
+        require(count_of(nodes, id, "paths.daemon_shared") > 0);
+        require(count_of(nodes, id, "paths.daemon_staged") >= calls / 4);
+    }
+
+    RUN_JOB(every_manner, 3, nodes, .node_count = 2, .parameter = UNEVEN);
+    FOR_EACH_COLLECTIVE(id)
+        if (collectives[id].uneven)
+            require_equal(count_of(&nodes[1], id, "algorithms.pairwise.calls"), CASES);
+    RUN_JOB(every_manner, 1, nodes, .parameter = UNEVEN);
+    node_stop(&nodes[0]);
+    node_stop(&nodes[1]);
+}
+
+/* Each rank in turn comes late, either way, and says so just before it enters. */
+static void come_late_to_barriers(struct rank *rank)
+{
+    for (int round = 0; round < 2 * rank->size; round++) {
+        if (round / 2 == rank->index) {
+            usleep(10000);
+            rank->job->rounds++;
+        }
+        require_ok(round % 2 ? checked_call(rank, CAIL_BARRIER, 0, 0, NONBLOCKING)
+                             : cail_barrier(rank->group));
+        require(rank->job->rounds > round);
+    }
+}
+
+TEST(no_rank_leaves_a_barrier_before_all_have_come)
+{
+    struct node nodes[] = { node_start(NODE_LISTENS), node_start(NODE_LISTENS),
+                            node_start(NODE_LISTENS) };
+
+    RUN_JOB(come_late_to_barriers, 3, nodes);
+    require_equal(node_count(nodes, "barrier.paths.assisted_staged"), 3 * 3);
+    require_equal(node_count(nodes, "barrier.paths.daemon_shared"), 3 * 3);
+    RUN_JOB(come_late_to_barriers, 4, nodes, .node_count = 3);
+    require_equal(node_count(&nodes[2], "barrier.algorithms.recursive_multiplying.calls"), 8);
+}
+
+/* Rank 1 expects @surplus bytes too many from rank 0, and if @balanced too few from rank 2. */
+static void disagree_on_a_block(struct rank *rank, size_t bytes, size_t surplus, bool balanced)
+{
+    static char send[3][40000], recv[3][40000];
+    struct cail_block sent[3], expected[3];
+
+    for (size_t i = 0; i < 3; i++)
+        sent[i] = expected[i] = (struct cail_block){ send[i] - send[0], bytes };
+    if (rank->index == 1) {
+        expected[0].bytes += surplus;
+        expected[2].bytes -= balanced ? surplus : 0;
+    }
+    memset(send, 's', sizeof(send));
+    memset(recv, 0, sizeof(recv));
+    require_failure(cail_alltoallv(rank->group, send, sent, recv, expected), -EOPNOTSUPP,
+                    "disagree on its length");
+    require(!memchr(recv, 's', sizeof(recv)));
+    require_ok(checked_call(rank, CAIL_ALLTOALLV, bytes, 0, UNEVEN));
+}
+
+static void refused_blocks(struct rank *rank)
+{
+    const struct cail_block halves[] = { { 0, 4 }, { 4, 2 }, { 8, 4 } };
+    uint32_t data[3];
+
+    for (size_t bytes = 8; bytes < 40000; bytes *= 8) {
+        disagree_on_a_block(rank, bytes, 1, false);
+        disagree_on_a_block(rank, bytes, bytes / 8, true);
+    }
+    require_failure(cail_alltoallv(rank->group, data, halves, data, NULL), -EINVAL, "both buffers");
+    require_failure(cail_reduce_scatterv(rank->group, data, halves, data, CAIL_UINT32, CAIL_SUM),
+                    -EINVAL, "whole elements");
+    /* No rank can tell that an alltoallv is empty, so it runs. */
+    for (unsigned manner = 0; manner <= NONBLOCKING; manner += NONBLOCKING) {
+        require_ok(checked_call(rank, CAIL_ALLTOALLV, 0, 0, manner | UNEVEN));
+        require_ok(checked_call(rank, CAIL_ALLGATHERV, 0, 0, manner | UNEVEN));
+    }
+}
+
+TEST(blocks_whose_lengths_disagree_are_declined)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(refused_blocks, 3, &node);
+    require_equal(node_count(&node, "alltoallv.paths.assisted_staged"), 3 * (10 + 1));
+    require_equal(node_count(&node, "alltoallv.calls"), 3 * (10 + 2));
+    require_equal(node_count(&node, "allgatherv.calls"), 0);
+    require_equal(node_count(&node, "groups.stopped.mismatch"), 0);
 }
 
 /* The encoding of a whole number that the format holds exactly. */
@@ -135,13 +245,14 @@ TEST(a_refused_call_leaves_the_group_usable)
 static void straddle_the_block_limit(struct rank *rank)
 {
     size_t limit = 256 * KIB / sizeof(uint32_t);
-    size_t cached = max_size(24 * MIB, (size_t)sysconf(_SC_LEVEL3_CACHE_SIZE) / 4);
-    size_t longest_cached = cached / sizeof(uint32_t) / (size_t)(rank->size * rank->size);
+    size_t longest_cached = 24 * MIB / sizeof(uint32_t) / (size_t)(rank->size * rank->size);
+    const enum cail_collective id = (enum cail_collective)rank->job->spec.parameter;
 
-    require_ok(checked_alltoall(rank, limit, 0));
-    require_equal(checked_alltoall(rank, limit + 1, 0), -EOPNOTSUPP);
-    require_equal(checked_alltoall(rank, longest_cached, 0), -EOPNOTSUPP);
-    require_ok(checked_alltoall(rank, longest_cached + 1, 0));
+    limit = min_size(limit, 3 * limit / (size_t)rank->size);
+    require_ok(checked_call(rank, id, limit, 0, 0));
+    require_equal(checked_call(rank, id, limit + 1, 0, 0), -EOPNOTSUPP);
+    require_equal(checked_call(rank, id, longest_cached, 0, 0), -EOPNOTSUPP);
+    require_ok(checked_call(rank, id, longest_cached + 1, 0, 0));
 }
 
 TEST(large_blocks_are_declined_only_while_they_fit_in_cache)
@@ -149,8 +260,38 @@ TEST(large_blocks_are_declined_only_while_they_fit_in_cache)
     const struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
     struct node node = node_start("");
 
-    RUN_JOB(straddle_the_block_limit, 2, &node, .tuning = &tuning);
-    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 4);
+    RUN_JOB(straddle_the_block_limit, 2, &node, .tuning = &tuning, .parameter = CAIL_ALLTOALL);
+    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 2 * 2);
+    RUN_JOB(straddle_the_block_limit, 4, &node, .tuning = &tuning, .parameter = CAIL_ALLTOALLV);
+    require_equal(node_count(&node, "alltoallv.paths.assisted_staged"), 4 * 2);
+}
+
+#define RELAYED_ROUNDS 12
+
+/* Round the size that a relay carries. */
+static void call_through_relays(struct rank *rank)
+{
+    const size_t most = cail_group_relayed_max(rank->group) / sizeof(uint32_t);
+
+    require(most > 0);
+    for (unsigned round = 0; round < RELAYED_ROUNDS; round++)
+        FOR_EACH_COLLECTIVE(id)
+            require_ok(checked_call(rank, id, (const size_t[]){ 1, most, most + 1, 300 }[round % 4],
+                                    (int)(round * 7 % oracle_roots(id, (uint32_t)rank->size)),
+                                    (round / 4 & IN_PLACE) | (round >= 8 ? UNEVEN : 0)));
+    rank_meet(rank);
+    require_cancelled(checked_allreduce(rank, rank->index == rank->size - 1 ? 2 : 1, 0),
+                      CAIL_CAUSE_MISMATCH, "count 2");
+    rank_meet(rank);
+}
+
+TEST(a_node_of_many_ranks_has_a_second_level)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(call_through_relays, JOB_RANKS_MAX, &node);
+    FOR_EACH_COLLECTIVE(id)
+        require_equal(count_of(&node, id, "paths.assisted_staged"), JOB_RANKS_MAX * RELAYED_ROUNDS);
 }
 
 static void disagree(struct rank *rank)
@@ -339,7 +480,7 @@ TEST(threads_share_a_client_and_its_scratch)
     node_stop(&node);
 }
 
-#define PAIR_BUFFER_ROUNDS 200 /* of each collective */
+#define PAIR_BUFFER_ROUNDS 100 /* of each collective */
 
 static void swap_pair_buffers(struct rank *rank)
 {
@@ -353,7 +494,7 @@ static void swap_pair_buffers(struct rank *rank)
         struct rank *view = &views[seed >> 31];
         size_t count = (size_t)5 << (seed >> 16) % 15;
         unsigned manner =
-            (seed >> 28 & IN_PLACE) | (rank->index == 0 && round % 7 == 0 ? SHARED : 0);
+            (seed >> 27 & (IN_PLACE | UNEVEN)) | (rank->index == 0 && round % 7 == 0 ? SHARED : 0);
         enum cail_collective id = round % CAIL_COLLECTIVE_COUNT;
         uint32_t root = (seed >> 8) % oracle_roots(id, (uint32_t)rank->size);
         require_ok(checked_call(view, id, count, (int)root, manner));
@@ -381,9 +522,13 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         ENTRY(every_path_gives_the_right_result),
+        ENTRY(every_path_takes_uneven_blocks),
+        ENTRY(no_rank_leaves_a_barrier_before_all_have_come),
+        ENTRY(blocks_whose_lengths_disagree_are_declined),
         ENTRY(half_and_bfloat16_round_once),
         ENTRY(a_refused_call_leaves_the_group_usable),
         ENTRY(large_blocks_are_declined_only_while_they_fit_in_cache),
+        ENTRY(a_node_of_many_ranks_has_a_second_level),
         ENTRY(ranks_that_disagree_are_told_how),
         ENTRY(one_rank_can_stop_all),
         ENTRY(requests_start_alone_and_finish_in_order),

@@ -219,14 +219,16 @@ TEST(a_reply_that_cannot_be_sent_is_no_death)
 
 static void wrap_the_sequence(struct rank *rank)
 {
+    const struct local_member *self = &rank->group->members[rank->group->local_rank];
+
     require_ok(checked_allreduce(rank, 50000, 0));
     rank_meet(rank);
     /* As after this many calls that are too small for the scratch area. */
     rank->group->synced = rank->group->sequence += 3000000000U;
-    for (int i = 0; i < MAILBOXES; i++)
-        rank->group->control->mailboxes[i].sequence += 3000000000U;
+    for (uint32_t i = 0; i < self->mailbox_count; i++)
+        self->mailboxes[i].sequence += 3000000000U;
     rank_meet(rank);
-    for (int i = 0; i < MAILBOXES; i++)
+    for (uint32_t i = 0; i < self->mailbox_count; i++)
         require_ok(checked_allreduce(rank, 1, 0));
 }
 

@@ -172,13 +172,21 @@ TEST(a_group_id_means_nothing_to_another_user)
 static const struct descriptor honest = {
     .call = { 4096, CAIL_ALLREDUCE, CAIL_UINT32, CAIL_SUM, CAIL_DIRECT, 0 },
     .length = 4096,
-    .send = { SEGMENT_STAGING, SPACE_STAGING, 0 },
-    .recv = { 0, SPACE_HEAP, 0 },
+    .send = { SEGMENT_STAGING, .space = SPACE_STAGING },
+    .recv = { 0, .space = SPACE_HEAP },
 };
+
+static void require_refusal(struct rogue *rogue, const struct descriptor *lie)
+{
+    rogue_post(rogue, lie);
+    require_soon(rogue_progress(rogue) != 1 << PROGRESS_SHIFT);
+    require_equal(rogue_progress(rogue), 1 << PROGRESS_SHIFT | CAIL_CAUSE_PROTOCOL);
+    rogue_hang_up(rogue);
+}
 
 TEST(a_false_descriptor_stops_its_own_group)
 {
-    struct descriptor lies[14];
+    struct descriptor lies[15];
 
     for (size_t i = 0; i < LENGTH(lies); i++)
         lies[i] = honest;
@@ -193,10 +201,11 @@ TEST(a_false_descriptor_stops_its_own_group)
     lies[8].recv.offset = ROGUE_HEAP_BYTES - 4095;
     lies[9].recv.offset = UINT64_MAX - 100;
     lies[10].recv.space = 77;
-    lies[11].recv = (struct reference){ 0, SPACE_DEVICE, 0 };
-    lies[12].recv = (struct reference){ 0, SPACE_DEVICE, UINT32_MAX };
+    lies[11].recv = (struct reference){ 0, .space = SPACE_DEVICE };
+    lies[12].recv = (struct reference){ 0, SPACE_DEVICE, .slot = UINT16_MAX };
     lies[13].window.offset = SEGMENT_STAGING; /* on one node */
     lies[13].window.bytes = 4096;
+    lies[14].call = (struct call){ 4096, CAIL_BARRIER, CAIL_UINT8, CAIL_SUM, CAIL_DIRECT, 0 };
 
     start_bystander();
     for (size_t i = 0; i < LENGTH(lies); i++) {
@@ -204,10 +213,73 @@ TEST(a_false_descriptor_stops_its_own_group)
         rogue_sit_alone(&rogue);
         rogue_post(&rogue, &honest);
         require_soon(rogue_progress(&rogue) == 1 << PROGRESS_SHIFT);
-        rogue_post(&rogue, &lies[i]);
-        require_soon(progress_cause(rogue_progress(&rogue)) != CAIL_CAUSE_NONE);
-        require_equal(rogue_progress(&rogue), 1 << PROGRESS_SHIFT | CAIL_CAUSE_PROTOCOL);
-        rogue_hang_up(&rogue);
+        require_refusal(&rogue, &lies[i]);
+    }
+    require_no_harm();
+}
+
+#define TABLES (SEGMENT_STAGING + MIB) /* the input's, and then the output's */
+#define RECV_TABLE (TABLES + sizeof(struct cail_block))
+
+static const struct descriptor uneven = {
+    .call = { 4096, CAIL_ALLTOALLV, CAIL_UINT8, CAIL_SUM, CAIL_DIRECT, 0 },
+    .length = 4096,
+    .send = { 0, SPACE_HEAP, .table = TABLES },
+    .recv = { MIB, SPACE_HEAP, .table = RECV_TABLE },
+};
+
+/* The first call is true to its tables, of which the shorter counts. */
+static struct rogue rogue_with_tables(struct cail_block then_sent, struct cail_block then_received)
+{
+    struct rogue rogue = rogue_connect(nodes, BOB);
+    struct cail_block *tables = (struct cail_block *)(rogue.segment.base + TABLES);
+    const char *output = rogue.heap.base + MIB;
+
+    rogue_sit_alone(&rogue);
+    memset(rogue.heap.base, 's', 8192);
+    tables[0] = (struct cail_block){ 100, 4096 };
+    tables[1] = (struct cail_block){ 7, 33 };
+    rogue_post(&rogue, &uneven);
+    require_soon(rogue_progress(&rogue) == 1 << PROGRESS_SHIFT);
+    require(output[6] == 0 && strspn(output + 7, "s") == 33);
+    tables[0] = then_sent;
+    tables[1] = then_received;
+    return rogue;
+}
+
+TEST(a_false_table_of_blocks_stops_its_own_group)
+{
+    const struct cail_block fair = { 0, 4096 };
+    const struct cail_block false_blocks[] = {
+        { -1, 4096 },
+        { PTRDIFF_MIN, 4096 },
+        { PTRDIFF_MAX, 4096 },
+        { ROGUE_HEAP_BYTES - 4095, 4096 },
+        { 0, ROGUE_HEAP_BYTES + 1 },
+        { 4096, SIZE_MAX - 4095 }, /* whose end is 0 */
+    };
+    struct descriptor lies[8];
+
+    for (size_t i = 0; i < LENGTH(lies); i++)
+        lies[i] = uneven;
+    lies[0].send.table = 8; /* in the header */
+    lies[1].recv.table = SEGMENT_BYTES_MIN - sizeof(fair) + 1;
+    lies[2].recv.table = UINT32_MAX;
+    lies[3].call.collective = CAIL_ALLTOALL;
+    lies[4].call.algorithm = CAIL_PAIRWISE;
+    lies[5].recv.offset = UINT64_MAX - 100;
+    lies[6].recv.space = SPACE_DEVICE;
+    lies[7].recv.space = SPACE_STAGING; /* at an offset among the control blocks */
+
+    start_bystander();
+    for (size_t i = 0; i < LENGTH(lies); i++) {
+        struct rogue rogue = rogue_with_tables(fair, fair);
+        require_refusal(&rogue, &lies[i]);
+    }
+    for (size_t i = 0; i < 2 * LENGTH(false_blocks); i++) {
+        const struct cail_block block = false_blocks[i / 2];
+        struct rogue rogue = rogue_with_tables(i % 2 ? block : fair, i % 2 ? fair : block);
+        require_refusal(&rogue, &uneven);
     }
     require_no_harm();
 }
@@ -216,10 +288,12 @@ TEST(a_false_descriptor_stops_its_own_group)
 static void scribble(struct rogue *rogue, uint64_t seed)
 {
     struct control_block *control = segment_control_block(&rogue->segment, 0);
-    struct descriptor piece = honest;
+    struct cail_block *tables = (struct cail_block *)(rogue->segment.base + TABLES);
+    struct descriptor piece = seed % 4 == 1 ? uneven : honest;
 
     piece.call.bytes = piece.length = 2 * MIB;
     piece.call.algorithm = seed % 2 ? CAIL_DIRECT : CAIL_RING;
+    tables[0] = tables[1] = (struct cail_block){ 0, piece.length };
     for (int i = 0; i < RING_SLOTS; i++)
         rogue_post(rogue, &piece);
     require_soon(rogue_progress(rogue) != 0);
@@ -228,6 +302,7 @@ static void scribble(struct rogue *rogue, uint64_t seed)
         volatile char *target = seed % 3 ? (char *)control->ring : (char *)control;
         target[bits % (seed % 3 ? sizeof(control->ring) : sizeof(*control))] = (char)(bits >> 56);
         ((uint64_t *)rogue->segment.base)[bits % (sizeof(struct segment_header) / 8)] = bits;
+        ((volatile char *)tables)[bits % (2 * sizeof(*tables))] = (char)(i % 8 ? 0 : bits >> 48);
         if (i % 100 == 0)
             eventfd_write(rogue->doorbell, 1);
     }
@@ -259,8 +334,8 @@ TEST(two_rank_maps_for_one_group_do_not_end_the_link)
     const struct descriptor piece = {
         .call = { 600000, CAIL_ALLTOALL, CAIL_UINT8, CAIL_SUM, CAIL_PAIRWISE, 0 },
         .length = 600000,
-        .send = { 0, SPACE_HEAP, 0 },
-        .recv = { 2 * MIB, SPACE_HEAP, 0 },
+        .send = { 0, .space = SPACE_HEAP },
+        .recv = { 2 * MIB, .space = SPACE_HEAP },
     };
 
     for (size_t i = 0; i < 2; i++) {
@@ -315,6 +390,7 @@ int main(int argc, char **argv)
         ENTRY(a_client_may_hold_two_ranks_and_die),
         ENTRY(a_group_id_means_nothing_to_another_user),
         ENTRY(a_false_descriptor_stops_its_own_group),
+        ENTRY(a_false_table_of_blocks_stops_its_own_group),
         ENTRY(a_ring_rewritten_at_random_harms_nobody_else),
         ENTRY(two_rank_maps_for_one_group_do_not_end_the_link),
         ENTRY(a_client_that_reads_no_replies_is_cut_off),

@@ -133,6 +133,7 @@ static size_t status_bytes(const char *field)
 
 struct footprint {
     size_t mapped, dumped;
+    size_t outboxes; /* of @mapped; a group maps those of later ones too */
 };
 
 /* Of the library's shared memory in this process, its own and other ranks'. */
@@ -146,9 +147,11 @@ static struct footprint footprint(void)
     require(smaps);
     while (fgets(line, sizeof(line), smaps)) {
         if (strstr(line, "/memfd:cail-")) {
-            char *dash;
+            char *dash, *flags;
             size_t start = strtoul(line, &dash, 16);
-            bytes = strtoul(dash + 1, NULL, 16) - start;
+            bytes = strtoul(dash + 1, &flags, 16) - start;
+            if (strtoul(flags + strlen(" rw-s"), NULL, 16) == SEGMENT_OUTBOXES)
+                total.outboxes += bytes;
         } else if (strncmp(line, "VmFlags:", 8) == 0) {
             total.mapped += bytes;
             total.dumped += strstr(line, " dd") ? 0 : bytes;
@@ -159,10 +162,17 @@ static struct footprint footprint(void)
     return total;
 }
 
+static void require_little_mapped(void)
+{
+    const struct footprint now = footprint();
+
+    require(now.mapped - now.outboxes < 4 * MIB && now.outboxes <= 32 * MIB);
+}
+
 static void use_every_path(struct rank *rank)
 {
     require_ok(checked_allreduce(rank, 2, 0));
-    require(footprint().mapped < 4 * MIB);
+    require_little_mapped();
     for (unsigned manner = 0; manner < MANNERS; manner += SHARED) {
         require_ok(checked_allreduce(rank, 300000, manner));
         require_ok(checked_alltoall(rank, 3000, manner));
@@ -201,8 +211,8 @@ TEST(a_rank_maps_only_what_it_uses)
 {
     struct node nodes[] = { node_start(NODE_LISTENS), node_start(NODE_LISTENS) };
 
-    RUN_JOB(use_every_path, JOB_RANKS_MAX, nodes);
-    require_equal(node_count(nodes, "allreduce.paths.assisted_shared"), JOB_RANKS_MAX);
+    RUN_JOB(use_every_path, 16, nodes);
+    require_equal(node_count(nodes, "allreduce.paths.assisted_shared"), 16);
     RUN_JOB(use_every_path, 4, nodes, .node_count = 2);
     RUN_JOB(stage_for_many_groups, 1, nodes);
 }
@@ -223,7 +233,7 @@ static void share_and_free(struct rank *rank)
 
     require_ok(cail_mem_free(data));
     require_ok(checked_allreduce(rank, 1, 0));
-    require(footprint().mapped < 4 * MIB);
+    require_little_mapped();
     require_equal(footprint().dumped, 0);
 }
 

@@ -12,7 +12,7 @@ static const size_t counts[] = { 1, 1000, 70001, 1400003 };
 
 static bool takes_a_window(enum cail_collective id)
 {
-    return id != CAIL_REDUCE_SCATTER;
+    return id != CAIL_REDUCE_SCATTER && collectives[id].sizing == SIZES_SHARED;
 }
 
 static void blocking_calls(struct rank *rank)

@@ -24,10 +24,11 @@ assert_paths() {
         "$(printf '%s\n' "$@" | sort | xargs)" "the paths taken"
 }
 
-# Between nodes the ranks lay out every call but a reduce-scatter, which the daemon packs.
+# Between nodes the ranks lay out every blocking call but these, which the daemon packs.
 assert_assisted_between_nodes() {
-    assert_total 'del(.reduce_scatter) | collectives | .calls - .paths.assisted_staged' 0
-    assert_total '.reduce_scatter | .calls - .paths.daemon_staged - .paths.daemon_shared' 0
+    local packed='.reduce_scatter, .alltoallv, .barrier'
+    assert_total "del($packed) | collectives | .calls - .nonblocking_calls - .paths.assisted_staged" 0
+    assert_total "$packed | .calls - .paths.daemon_staged - .paths.daemon_shared" 0
 }
 
 assert_all_direct() {

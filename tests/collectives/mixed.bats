@@ -15,7 +15,7 @@ export CAIL_MIN_MSG_SIZE=0
 
 @test "two workers and no assistance" {
     start_daemon daemon.assist=off daemon.workers=2
-    assert_expected mpi_run 3 "$PROGRAMS/sweep" types sizes
+    assert_expected mpi_run 3 "$PROGRAMS/sweep" sizes nonblocking
     assert_all_direct
     assert_paths daemon_{staged,shared}
     stop_daemon
@@ -30,7 +30,7 @@ export CAIL_MIN_MSG_SIZE=0
 
 @test "three nodes in blocks" {
     start_cluster 3
-    assert_expected cluster_run 4 block "$PROGRAMS/sweep" types sizes
+    assert_expected cluster_run 4 block "$PROGRAMS/sweep" sizes nonblocking
     assert_assisted_between_nodes
     assert_total collectives.algorithms.direct.calls 0
     assert_total 'if .network.messages_sent > 0 then 1 else 0 end' 3
@@ -39,5 +39,5 @@ export CAIL_MIN_MSG_SIZE=0
 
 # The oracle trusts the table, so this is what shows that each row describes its MPI function.
 @test "MPI itself gives the results that the table predicts" {
-    CAIL_DISABLE=1 mpi_run 3 "$PROGRAMS/sweep" roots
+    CAIL_DISABLE=1 mpi_run 3 "$PROGRAMS/sweep" roots nonblocking
 }

@@ -35,7 +35,7 @@ sweep_nodes() {
 
 @test "auto changes algorithm with the size, and the bits are the same in every run" {
     start_cluster 3
-    assert_expected cluster_run 6 cyclic "$PROGRAMS/sweep" sizes bits
+    assert_expected cluster_run 6 cyclic "$PROGRAMS/sweep" auto sizes bits
     assert_equal "$(total .allreduce.algorithms.{recursive_multiplying,reduce_scatter_allgather}.calls \
         .alltoall.algorithms.pairwise.calls | grep -ow '[1-9][0-9]*' | wc -l)" 3 "algorithms in use"
 

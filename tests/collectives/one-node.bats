@@ -20,7 +20,7 @@ check_assisted() {
 
 check_unassisted() {
     start_daemon daemon.assist=off
-    sweep_ranks "$*" types sizes roots bits
+    sweep_ranks "$*" types sizes roots nonblocking bits
     assert_all_direct
     assert_paths daemon_{staged,shared}
 }

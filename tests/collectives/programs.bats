@@ -15,9 +15,9 @@ passes() { grep -c '^PASS: ' <<<"$output"; }
     assert_counter .allreduce.algorithms.ring.calls 640
 }
 
-@test "test_allreduce_correctness leaves out PROD above four ranks, and small calls run natively" {
+@test "test_allreduce_correctness leaves out PROD above four ranks, and obeys a minimum" {
     start_daemon
-    run -0 mpi_run 5 "$PROGRAMS/test_allreduce_correctness" -c 8192
+    CAIL_MIN_MSG_SIZE=32K run -0 mpi_run 5 "$PROGRAMS/test_allreduce_correctness" -c 8192
     assert_equal "$(passes)" 120
     assert_contains "$output" "PASS: algo=auto MPI_FLOAT × MPI_MIN count=8192 np=5 pof2=no"
     # Twelve of the twenty types have four bytes or more, and so reach 32 KiB.
@@ -29,7 +29,7 @@ passes() { grep -c '^PASS: ' <<<"$output"; }
     start_daemon
     run -0 mpi_native 3 "$PROGRAMS/test_allreduce_basic"
     assert_equal "$output" "$(printf 'PASS: count=%d np=3\n' 1 10 100 1000 4096 100000 200000)"
-    assert_counter .allreduce.calls 6
+    assert_counter .allreduce.calls $((7 * 3))
 }
 
 @test "test_allreduce_edge" {
@@ -51,7 +51,7 @@ passes() { grep -c '^PASS: ' <<<"$output"; }
 
 @test "bench_allreduce prints CSV in steps of four" {
     start_daemon
-    run -0 mpi_run 2 "$PROGRAMS/bench_allreduce" 16384 262144 3 1
+    CAIL_MIN_MSG_SIZE=32K run -0 mpi_run 2 "$PROGRAMS/bench_allreduce" 16384 262144 3 1
     assert_equal "${lines[0]}" "# size_bytes,min_us,max_us,avg_us,bw_gbps"
     assert_equal "$(awk -F, 'NR > 1 && 0 < $2 && $2 <= $4 && $4 <= $3 { print $1 }' <<<"$output")" \
         $'16384\n65536\n262144'

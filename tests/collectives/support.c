@@ -110,6 +110,8 @@ void job_print_expectations(void)
         if (job.rank != 0)
             return;
         printf("expect .%s.calls %lu\nexpect [.%s.native[]]|add 0\n", name, calls, name);
+        printf("expect .%s.nonblocking_calls %lu\n", name,
+               job.nonblocking_calls[id] * (unsigned long)job.ranks);
         if (forced)
             printf("expect .%s.algorithms.%s.calls %lu\n", name, forced, calls);
     }
@@ -221,7 +223,7 @@ static bool buffer_holds(struct buffer buffer, const char *image, const char *na
 struct images {
     char *input, *expected;
     size_t input_bytes, output_bytes;
-    bool sends, receives;
+    bool input_is_whole;        /* in place, the output lies within it */
     size_t input_at, output_at; /* in the one buffer of a call in place */
 };
 
@@ -230,7 +232,7 @@ static struct buffer buffer_in_place(const struct mpi_case *call, const struct i
 {
     const size_t alignment = call->type->extent;
 
-    if (images->input_bytes >= images->output_bytes)
+    if (images->input_is_whole)
         return buffer_new(call->memory, ROLE_SEND, images->input, images->input_bytes, alignment);
 
     struct buffer whole =
@@ -255,8 +257,11 @@ static bool holds_in_place(struct buffer whole, const struct images *images)
     return memcmp(output, images->expected, images->output_bytes) == 0;
 }
 
-static bool run_and_compare(const struct mpi_case *call, const struct images *images)
+static bool run_and_compare(const struct mpi_case *call, const struct oracle *oracle,
+                            const struct images *images)
 {
+    MPI_Request request = MPI_REQUEST_NULL;
+    struct mpi_tables tables;
     const struct type *type = call->type;
     struct buffer send = call->in_place ? buffer_in_place(call, images)
                                         : buffer_new(call->memory, ROLE_SEND, images->input,
@@ -268,12 +273,12 @@ static bool run_and_compare(const struct mpi_case *call, const struct images *im
     if (call->seconds)
         NATIVE(Barrier)(call->comm);
     double start = MPI_Wtime();
-    mpi_collective(call->collective,
-                   (struct mpi_arguments){ images->sends ? send.data : NULL,
-                                           images->receives ? recv.data : NULL, (int)call->count,
-                                           type->handle,
-                                           call->user_op ? call->user_op : ops[call->op].handle,
-                                           call->root, call->comm, NULL, call->in_place });
+    mpi_collective(
+        oracle, (struct mpi_arguments){ send.data, recv.data, type->handle,
+                                        call->user_op ? call->user_op : ops[call->op].handle,
+                                        call->comm, call->nonblocking ? &request : NULL, &tables });
+    if (call->nonblocking)
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
     if (call->seconds)
         *call->seconds = MPI_Wtime() - start;
 
@@ -283,15 +288,29 @@ static bool run_and_compare(const struct mpi_case *call, const struct images *im
            buffer_holds(send, images->input, "send");
 }
 
-static void write_origin(const struct mpi_case *call, int ranks, struct origin origin, char *to)
+/* What @side of this rank holds before or after the call. */
+static char *image_of(const struct mpi_case *call, const struct oracle *oracle, uint32_t self,
+                      enum oracle_side side)
 {
-    struct reduction reduction = { call->type, call->op, call->full_range, ranks,
-                                   mix(seed, origin.block, 0) };
+    const size_t element = call->type->extent, bytes = oracle_extent(oracle, self, side) * element;
+    char *image = image_new(side == ORACLE_INPUT ? ROLE_INPUT : ROLE_EXPECTED, bytes);
 
-    if (collective_reduces(&collectives[call->collective]))
-        write_reduced(&reduction, (int)origin.first, (int)origin.ranks, to, call->count);
-    else
-        write_block(reduction.seed, (int)origin.first, to, call->count);
+    if (oracle_is_uneven(oracle))
+        memset(image, FILLER, bytes);
+    for (uint32_t i = 0; i < oracle_blocks(oracle, self, side); i++) {
+        const struct place place = oracle_place(oracle, self, side, i);
+        const struct origin origin =
+            side == ORACLE_INPUT ? (struct origin){ self, 1, i } : oracle_origin(oracle, self, i);
+        struct reduction reduction = { call->type, call->op, call->full_range, (int)oracle->ranks,
+                                       mix(seed, origin.block, 0) };
+        char *to = image + place.at * element;
+
+        if (collective_reduces(&collectives[call->collective]))
+            write_reduced(&reduction, (int)origin.first, (int)origin.ranks, to, place.count);
+        else
+            write_block(reduction.seed, (int)origin.first, to, place.count);
+    }
+    return image;
 }
 
 bool check_call(struct mpi_case call)
@@ -306,31 +325,31 @@ bool check_call(struct mpi_case call)
     MPI_Comm_rank(call.comm, &rank);
     MPI_Comm_size(call.comm, &ranks);
     seed++;
-    job.calls[call.collective] += call.count > 0;
+    const bool counted = call.count > 0 || row->sizing != SIZES_SHARED;
+    job.calls[call.collective] += counted;
+    job.nonblocking_calls[call.collective] += counted && call.nonblocking;
 
-    struct oracle oracle = { call.collective, (uint32_t)ranks, (uint32_t)call.root, call.count, 0 };
-    uint32_t self = (uint32_t)rank;
-    size_t block = call.count * call.type->extent;
-    size_t inputs = oracle_input_blocks(&oracle, self),
-           outputs = oracle_output_blocks(&oracle, self);
+    const struct oracle oracle = { call.collective, (uint32_t)ranks, (uint32_t)call.root,
+                                   call.count,      (uint32_t)seed,  call.in_place,
+                                   call.uneven };
+    const uint32_t self = (uint32_t)rank;
+    const size_t element = call.type->extent;
     const struct overlay overlay = oracle_overlay(&oracle, self);
-    struct images images = { image_new(ROLE_INPUT, inputs * block),
-                             image_new(ROLE_EXPECTED, outputs * block),
-                             inputs * block,
-                             outputs * block,
-                             inputs > 0,
-                             outputs > 0,
-                             overlay.input * block,
-                             overlay.output * block };
+    struct images images = { image_of(&call, &oracle, self, ORACLE_INPUT),
+                             image_of(&call, &oracle, self, ORACLE_OUTPUT),
+                             oracle_extent(&oracle, self, ORACLE_INPUT) * element,
+                             oracle_extent(&oracle, self, ORACLE_OUTPUT) * element,
+                             oracle_input_blocks(&oracle, self) >=
+                                 oracle_output_blocks(&oracle, self),
+                             overlay.input * element,
+                             overlay.output * element };
 
-    call.in_place &= overlay.possible;
-    for (uint32_t i = 0; i < inputs; i++)
-        write_origin(&call, ranks, (struct origin){ self, 1, i }, images.input + i * block);
-    for (uint32_t i = 0; i < outputs; i++)
-        write_origin(&call, ranks, oracle_origin(&oracle, self, i), images.expected + i * block);
-    if (run_and_compare(&call, &images))
+    call.in_place = overlay.applies;
+    if (run_and_compare(&call, &oracle, &images))
         return true;
-    fprintf(stderr, "rank %d: that was %s of %zu %s, op %s, root %d\n", job.rank, row->name,
-            call.count, call.type->name, ops[call.op].name, call.root);
+    fprintf(stderr, "rank %d: that was call %u, %s of %zu %s, op %s, root %d%s%s%s\n", job.rank,
+            oracle.seed, row->name, call.count, call.type->name, ops[call.op].name, call.root,
+            call.in_place ? ", in place" : "", oracle_is_uneven(&oracle) ? ", uneven" : "",
+            call.nonblocking ? ", non-blocking" : "");
     return false;
 }

@@ -18,7 +18,8 @@ enum memory {
 
 extern struct job {
     int rank, ranks;
-    unsigned long calls[CAIL_COLLECTIVE_COUNT]; /* checked ones that moved data */
+    unsigned long calls[CAIL_COLLECTIVE_COUNT]; /* checked ones that were not empty */
+    unsigned long nonblocking_calls[CAIL_COLLECTIVE_COUNT];
 } job;
 
 /* Prints @usage and exits: with 0 if it was asked for, else with 1. */
@@ -43,10 +44,11 @@ int job_finish(void);
 
 struct mpi_case {
     enum cail_collective collective; /* unset: an allreduce */
-    size_t count;                    /* in a block: elements for a reduction, otherwise bytes */
+    size_t count; /* in the largest block: elements for a reduction, else bytes */
     int root;
     enum memory memory;
-    bool in_place;           /* ignored if the collective has no such form */
+    bool in_place, uneven; /* ignored if the collective has no such form */
+    bool nonblocking;
     const struct type *type; /* this and the next three are for a reduction */
     enum op op;
     bool full_range;

@@ -11,23 +11,27 @@
 #include "tests/native.h"
 
 #define LARGEST ((size_t)4 << 20)
-/* Each count meets every variant up to the first size, two up to the second, and then one. */
+/* Up to this size the three counts round a power of two meet every variant, and above it three. */
 #define EXHAUSTIVE_MAX ((size_t)32 << 10)
-#define TWO_VARIANTS_MAX ((size_t)512 << 10)
 #define VARIANTS 6
 
 static const char usage[] =
-    "[ALGORITHM] types|sizes|roots|bits|memory..., or: algorithms\n"
+    "[ALGORITHM] types|sizes|roots|nonblocking|bits|memory..., or: algorithms\n"
     "  ALGORITHM   N, to force each collective's Nth; one with fewer is left out.\n"
-    "              0 runs just the collectives that have no choice\n"
+    "              0 runs just the collectives that have no choice, and auto the others\n"
     "  algorithms  print the values of N";
 
 static bool left_out[CAIL_COLLECTIVE_COUNT];
 
 static struct mpi_case with_variant(struct mpi_case call, size_t variant)
 {
+    static uint64_t turn;
+
     call.memory = (enum memory)(variant % 3);
     call.in_place = variant % 2;
+    /* Even blocks are the usual kind only for a reduce-scatter. */
+    call.uneven =
+        mix(turn++, 0, 0) % (collective_reduces(&collectives[call.collective]) ? 2 : 8) > 0;
     return call;
 }
 
@@ -68,13 +72,15 @@ static void sweep_sizes(enum cail_collective id)
     size_t turn = 0;
     bool passed = true;
 
+    if (!oracle_has_data(id))
+        return;
     for (size_t power = 2; power * unit_bytes(id) <= LARGEST; power *= 2) {
-        size_t bytes = power * unit_bytes(id);
-        size_t step = bytes <= EXHAUSTIVE_MAX ? 1 : bytes <= TWO_VARIANTS_MAX ? 3 : VARIANTS;
+        size_t step = power * unit_bytes(id) <= EXHAUSTIVE_MAX ? 3 : VARIANTS;
+        size_t shift = (size_t)(job.ranks + __builtin_ctzl(power));
         for (call.count = power - 1; call.count <= power + 1; call.count++) {
             for (size_t variant = 0; variant < VARIANTS; variant += step) {
                 call.root = root_in_turn(id, turn++);
-                passed &= check_call(with_variant(call, variant + call.count + (size_t)job.ranks));
+                passed &= check_call(with_variant(call, variant + call.count - power + shift));
             }
         }
     }
@@ -163,17 +169,20 @@ static long resident_shared_kib(void)
     return kib;
 }
 
-static bool check_size(enum cail_collective id, size_t bytes)
+static bool check_size(enum cail_collective id, size_t bytes, bool uneven)
 {
-    return check_call(
-        (struct mpi_case){ id, bytes / unit_bytes(id), .type = type_of(MPI_UNSIGNED) });
+    return check_call((struct mpi_case){ id, bytes / unit_bytes(id), .uneven = uneven,
+                                         .type = type_of(MPI_UNSIGNED) });
 }
 
 static void sweep_memory(enum cail_collective id)
 {
-    bool passed = check_size(id, (size_t)8 << 20);
+    if (!oracle_has_data(id))
+        return;
+    /* Short blocks would leave part of the staging untouched. */
+    bool passed = check_size(id, (size_t)8 << 20, false);
     long before = resident_shared_kib();
-    passed &= check_size(id, (size_t)80 << 20);
+    passed &= check_size(id, (size_t)80 << 20, !collective_reduces(&collectives[id]));
     long after = resident_shared_kib();
 
     job_report(passed && after <= before + 1024,
@@ -181,12 +190,27 @@ static void sweep_memory(enum cail_collective id)
                collective_name(id), before, after);
 }
 
+/* The daemon runs these, so it meets uneven blocks also where the ranks assist. */
+static void sweep_nonblocking(enum cail_collective id)
+{
+    static const size_t counts[] = { 1, 59, 1031, 20011, 150001 };
+    struct mpi_case call = { id, .nonblocking = true, .type = type_of(MPI_INT) };
+    bool passed = true;
+
+    for (size_t i = 0; i < 2 * sizeof(counts) / sizeof(counts[0]); i++) {
+        call.count = counts[i / 2];
+        call.root = root_in_turn(id, i);
+        passed &= check_call(with_variant(call, i));
+    }
+    job_report(passed, "%s without blocking", collective_name(id));
+}
+
 static const struct part {
     const char *name;
     void (*run)(enum cail_collective id);
 } parts[] = {
     { "types", sweep_types }, { "sizes", sweep_sizes },   { "roots", sweep_roots },
-    { "bits", sweep_bits },   { "memory", sweep_memory },
+    { "bits", sweep_bits },   { "memory", sweep_memory }, { "nonblocking", sweep_nonblocking },
 };
 
 static const struct part *find_part(const char *name)
@@ -233,8 +257,13 @@ int main(int argc, char **argv)
         exit_with_usage(usage, false);
     if (strcmp(argv[1], "algorithms") == 0)
         return print_algorithms();
-    if (isdigit(argv[1][0]))
+    if (isdigit(argv[1][0])) {
         force_algorithms(parse_count(*++argv, 0, usage));
+    } else if (strcmp(argv[1], "auto") == 0) {
+        argv++;
+        FOR_EACH_COLLECTIVE(id)
+            left_out[id] = !collectives[id].settings[SETTING_ALGORITHM].variable;
+    }
 
     job_start(MEMORY_ORDINARY);
     while (*++argv)

@@ -91,12 +91,29 @@ void bare_done(struct bare *bare)
 
 static struct reference take_reference(struct input *input, size_t span)
 {
-    struct reference reference = { .space = take_below(input, 2) };
+    struct reference reference = { .space = (uint16_t)take_below(input, 2) };
 
     reference.offset = reference.space == SPACE_STAGING ? SEGMENT_STAGING : 0;
     if (take_below(input, 2) && span <= MEMORY_BYTES)
         reference.offset += MEMORY_BYTES - span;
     return reference;
+}
+
+/* Each rank gets a table of its own in its staging, where a call may also overwrite it. */
+static uint32_t take_table(struct bare *bare, struct input *input, size_t largest)
+{
+    const size_t ranks = bare->rank_map.layout.ranks, bytes = ranks * sizeof(struct cail_block);
+    const size_t at = take_below(input, 2) ? MEMORY_BYTES - bytes : take_below(input, 4) * bytes;
+    struct cail_block table[BARE_WIDTH_MAX];
+
+    for (struct bare_rank *rank = bare->ranks; rank < bare->ranks + ranks; rank++) {
+        for (size_t i = 0; i < ranks; i++)
+            table[i] = (struct cail_block){ (ptrdiff_t)((ranks - 1 - i) * largest),
+                                            largest - largest * take_below(input, 5) / 4 };
+        take_damage(input, table, bytes);
+        memcpy(rank->staging + at, table, bytes);
+    }
+    return (uint32_t)(SEGMENT_STAGING + at);
 }
 
 struct descriptor bare_take_piece(struct bare *bare, struct input *input)
@@ -116,9 +133,16 @@ struct descriptor bare_take_piece(struct bare *bare, struct input *input)
         call.root = take_below(input, bare->rank_map.layout.ranks);
     call.bytes = take_below(input, 256) * type_size(call.type);
     call.bytes <<= take_below(input, 4) * 3;
+    if (row->sizing == SIZES_NONE)
+        call.bytes = 0;
 
     struct descriptor piece = { .call = call, .length = call.bytes };
     piece.send = take_reference(input, call_size(&call, &bare->rank_map.layout));
     piece.recv = take_reference(input, call_size(&call, &bare->rank_map.layout));
+    if (row->uneven && bare->rank_map.layout.nodes == 1 && take_below(input, 4) < 3) {
+        piece.call.algorithm = CAIL_DIRECT;
+        piece.send.table = take_below(input, 4) < 3 ? take_table(bare, input, call.bytes) : 0;
+        piece.recv.table = take_below(input, 4) < 3 ? take_table(bare, input, call.bytes) : 0;
+    }
     return piece;
 }

@@ -12,13 +12,14 @@
 #include "caild/control/daemon.h"
 #include "proto/message.h"
 #include "tests/faults/check.h"
+#include "tests/oracle.h"
 
 #define NODES 2
 #define CHANNELS 3
 #define RANKS 3
 #define CLIENTS 4
 #define TEAMS 4
-#define ROUNDS 24
+#define ROUNDS (4 * CAIL_COLLECTIVE_COUNT)
 #define COUNT_MAX 70002 /* over one chunk */
 
 static const char *const sockets[NODES] = { "node0.sock", "node1.sock" };
@@ -58,46 +59,48 @@ static int allgather(const void *mine, void *all, size_t bytes, void *arg)
     return 0;
 }
 
-static uint32_t value(uint32_t round, uint32_t rank, size_t index)
+static int run(const struct player *player, const struct cail_call *call, bool blocking,
+               uint32_t *output, size_t outputs)
 {
-    return (rank + 1) * (uint32_t)(index * 7 + round + 1);
-}
-
-static int call(const struct player *player, bool alltoall, bool blocking, uint32_t *send,
-                uint32_t *recv, size_t count)
-{
-    struct cail_group *group = player->group;
-    size_t block = count / RANKS * sizeof(*send);
     struct cail_request *request;
 
     if (blocking)
-        return alltoall ? cail_alltoall(group, send, recv, block)
-                        : cail_allreduce(group, send, recv, count, CAIL_UINT32, CAIL_SUM);
-    int r = alltoall ? cail_ialltoall(group, send, recv, block, &request)
-                     : cail_iallreduce(group, send, recv, count, CAIL_UINT32, CAIL_SUM, &request);
+        return cail_run(player->group, call);
+    int r = cail_start(player->group, call, &request);
     if (careless)
-        memset(recv, 0, count * sizeof(*recv));
+        memset(output, 0, outputs * sizeof(*output));
     return r < 0 ? r : cail_wait(request);
 }
 
-/* ROUNDS of these cover every mix of size, collective, kind of memory and blocking. */
+/*
+ * In ROUNDS, each collective meets each size, and each mix of memory and blocking. The teams pair
+ * them differently.
+ */
 static int play_round(const struct player *player, uint32_t round)
 {
-    static const size_t counts[] = { 6, 3000, COUNT_MAX };
-    size_t count = counts[round % 3], block = count / RANKS;
-    bool blocking = round & 1, shared = round & 2, alltoall = round & 4;
-    uint32_t *send = shared ? player->shared : player->private;
-    uint32_t *recv = round % 5 == 0 ? send : send + COUNT_MAX;
+    static const size_t counts[] = { 6, 300, 3000, COUNT_MAX };
+    const enum cail_collective id = round % CAIL_COLLECTIVE_COUNT;
+    const uint32_t turn = round / CAIL_COLLECTIVE_COUNT, rank = player->rank;
+    const size_t count = counts[(id + turn + (size_t)(player->team - teams)) % 4];
+    const struct oracle oracle = { id,
+                                   RANKS,
+                                   round % oracle_roots(id, RANKS),
+                                   count / oracle_most_blocks(id, RANKS),
+                                   round,
+                                   round % 5 == 0,
+                                   round % 3 > 0 };
+    const struct overlay overlay = oracle_overlay(&oracle, rank);
+    uint32_t *memory = turn & 2 ? player->shared : player->private;
+    uint32_t *input = memory + overlay.input;
+    uint32_t *output = memory + (overlay.applies ? overlay.output : COUNT_MAX);
+    struct cail_block tables[2 * RANKS];
+    const struct cail_call call = oracle_call(&oracle, rank, sizeof(*input), input, output, tables);
 
-    for (size_t i = 0; i < count; i++)
-        send[i] = value(round, player->rank, i);
-    int r = call(player, alltoall, blocking, send, recv, count);
-    for (size_t i = 0; r == 0 && !careless && i < count; i++) {
-        uint32_t expected =
-            alltoall ? value(round, (uint32_t)(i / block), player->rank * block + i % block)
-                     : value(round, 0, i) * RANKS * (RANKS + 1) / 2;
-        check(recv[i] == expected, "round %u, rank %u, element %zu", round, player->rank, i);
-    }
+    oracle_clear(&oracle, rank, ORACLE_OUTPUT, output);
+    oracle_write_input(&oracle, rank, input);
+    int r = run(player, &call, turn & 1, output, oracle_extent(&oracle, rank, ORACLE_OUTPUT));
+    check(r < 0 || careless || oracle_find_wrong(&oracle, rank, output) == SIZE_MAX,
+          "round %u is wrong on rank %u", round, rank);
     return r;
 }
 

@@ -16,14 +16,14 @@ assert_reached() {
     local seeds=700
     [[ ! ${SANITIZER_RUNTIME-} ]] || seeds=200 # They take five times as long.
     run -0 "$BUILD/tests/faults/simulation" some 1 "$seeds"
-    assert_reached completed_{direct,pairwise,bruck,binomial} assisted combined \
+    assert_reached completed_{direct,pairwise,bruck,binomial} assisted combined uneven by_outbox \
         partly_finished stopped_in_a_write equal_drains unmappable later_channel_messages \
         cancelled_{drained,daemon_lost,link_lost,shortage,mismatch,member_died}
     refute_contains "$output" " 0"
 }
 
 @test "one scenario survives each fault at every step" {
-    run -0 "$BUILD/tests/faults/simulation" every 4 1
+    run -0 "$BUILD/tests/faults/simulation" every 8 1
     assert_reached cancelled_{drained,daemon_lost,link_lost,shortage,member_died}
 }
 

@@ -107,9 +107,12 @@ int main(void)
 C
     mpicc -o early early.c
     unset CAIL_MIN_MSG_SIZE
-    launch cailrun ./early
-    launch cailrun --report ./early # which rules out the shortcut for small calls
+    CAIL_BCAST_MIN=32K launch cailrun ./early
+    CAIL_BCAST_MIN=32K launch cailrun --report ./early # which rules out the shortcut for small calls
     assert_counter '.bcast.native | [.too_small, .no_agreement] | @csv' 4,4
+    # By default, whichever way two ranks take it.
+    launch cailrun ./early
+    assert_counter '.bcast | [.calls + .native.too_small, .native.no_agreement] | @csv' 6,6
 }
 
 @test "native messages move during an offloaded call, though a probe makes no progress" {

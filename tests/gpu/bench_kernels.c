@@ -36,14 +36,14 @@ static int transpose(size_t bytes, size_t skew)
 {
     struct blocks sides[2 * RANKS];
     for (size_t i = 0; i < 2 * RANKS; i++)
-        sides[i] = (struct blocks){ buffer(i, skew), bytes / RANKS };
+        sides[i] = (struct blocks){ buffer(i, skew), bytes / RANKS, NULL };
     return cuda->transpose(context, sides + RANKS, sides, RANKS, bytes / RANKS, &module_error);
 }
 
 static int copy(size_t bytes, size_t skew)
 {
-    return cuda->copy(context, (struct blocks){ buffer(RANKS, skew), 0 },
-                      (struct blocks){ buffer(0, skew), 0 }, RANKS * bytes, 1, &module_error);
+    return cuda->copy(context, (struct blocks){ buffer(RANKS, skew), 0, NULL },
+                      (struct blocks){ buffer(0, skew), 0, NULL }, RANKS * bytes, 1, &module_error);
 }
 
 static int compare(const void *a, const void *b)

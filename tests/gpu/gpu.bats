@@ -44,7 +44,8 @@ simulate() {
     start_daemon
     use_simulated_driver
     CAIL_MIN_MSG_SIZE=0 mpi_run 2 "$BUILD/tests/gpu/job" sizes
-    assert_counter '[collectives.paths.device_staged] | unique[]' 16
+    assert_counter '[collectives.paths.device_staged] | add' $((2 * (2 * 8 + 6 * 7)))
+    assert_counter '[collectives | .calls - .paths.device_staged] | unique[]' 0
     assert_counter .gpu.in_use 0
     assert_contains "$(<daemon.log)" "no NVIDIA driver"
 }
@@ -69,8 +70,8 @@ simulate() {
     simulate two_nodes two_nodes_any_memory
 }
 
-@test "simulated GPU: broadcasts" {
-    simulate broadcasts two_nodes_broadcasts
+@test "simulated GPU: broadcasts and uneven blocks" {
+    simulate broadcasts two_nodes_broadcasts uneven_blocks two_nodes_uneven_blocks
 }
 
 @test "the simulated driver keeps CUDA's rules" {

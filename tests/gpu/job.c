@@ -57,9 +57,37 @@ static void sizes(void)
         const size_t counts[] = { 1, 3, 1027, large_count(id) };
         if (getenv("CAIL_ALGO") && !collectives[id].settings[SETTING_ALGORITHM].key)
             continue; /* It would run as in any other job. */
-        for (size_t i = 0; i < 2 * LENGTH(counts); i++)
-            call_run((struct gpu_case){ id, i % 2, ON_DEVICE, .count = counts[i / 2] });
+        if (!oracle_has_data(id) ||
+            (collectives[id].uneven && !collective_reduces(&collectives[id])))
+            continue; /* It has no buffers, or uneven_blocks() has all its forms. */
+        /* With only one algorithm, the number of ranks decides whether the large one is in place.
+         */
+        const size_t calls = 2 * LENGTH(counts) - !collectives[id].settings[SETTING_ALGORITHM].key;
+        for (size_t i = 0; i < calls; i++)
+            call_run((struct gpu_case){ id, (i + (size_t)ranks) % 2, ON_DEVICE,
+                                        .count = counts[i / 2] });
     }
+}
+
+/* Each call has other lengths and places, so the small sizes are tried often. */
+static void run_uneven(enum kind kind)
+{
+    FOR_EACH_COLLECTIVE(id) {
+        const size_t counts[] = { 3, 3, 1027, 1027, 1027, 20011, large_count(id) };
+        for (size_t i = 0; collectives[id].uneven && i < 2 * LENGTH(counts); i++)
+            call_run((struct gpu_case){ id, i % 2, kind, kind, counts[i / 2], .uneven = true });
+    }
+}
+
+static void uneven_blocks(void)
+{
+    run_uneven(KIND_DEVICE);
+}
+
+/* The even ranks use device memory, and the odd ones ordinary and shared memory in turn. */
+static void uneven_beside_host(void)
+{
+    run_uneven(rank % 2 == 0 ? KIND_DEVICE : rank % 4 == 1 ? KIND_HOST : KIND_SHARED);
 }
 
 static void large_allreduce(void)
@@ -77,8 +105,12 @@ static void large_alltoall(void)
 static void run_variant(unsigned variant, enum kind send_kind, enum kind recv_kind)
 {
     enum cail_collective id = variant / 8;
-    struct gpu_case call = { id, variant & 1, send_kind, recv_kind,
-                             .count = variant & 4 ? large_count(id) : 259 };
+    struct gpu_case call = { id,
+                             variant & 1,
+                             send_kind,
+                             recv_kind,
+                             .count = variant & 4 ? large_count(id) : 259,
+                             .uneven = variant % 8 != 2 && variant % 8 != 5 };
     MPI_Request request = MPI_REQUEST_NULL;
 
     call_prepare(&call);
@@ -90,7 +122,7 @@ static void run_variant(unsigned variant, enum kind send_kind, enum kind recv_ki
 static void each_kind(void)
 {
     for (enum kind kind = KIND_PINNED; kind < KIND_COUNT; kind++)
-        for (unsigned variant = 0; variant < VARIANTS; variant += 3)
+        for (unsigned variant = kind - KIND_PINNED; variant < VARIANTS; variant += 7)
             run_variant(variant, kind, kind);
 }
 
@@ -99,14 +131,14 @@ static void mixed_kinds(void)
 {
     for (unsigned i = 0; i < KIND_COUNT * KIND_COUNT; i++) {
         unsigned pair = i + 10 * (unsigned)rank;
-        run_variant(i % VARIANTS, pair % KIND_COUNT, pair / KIND_COUNT % KIND_COUNT);
+        run_variant(i * 9 % VARIANTS, pair % KIND_COUNT, pair / KIND_COUNT % KIND_COUNT);
     }
 }
 
 /* More allocations than a client has slots, started in another order on odd ranks. */
 static void many_in_flight(void)
 {
-    static struct gpu_case calls[50 * CAIL_COLLECTIVE_COUNT];
+    static struct gpu_case calls[400];
     MPI_Request requests[LENGTH(calls)];
     MPI_Comm comms[2];
 
@@ -114,7 +146,7 @@ static void many_in_flight(void)
     MPI_Comm_dup(MPI_COMM_WORLD, &comms[1]);
     for (size_t i = 0; i < LENGTH(calls); i++) {
         calls[i] = (struct gpu_case){ i / 2 % CAIL_COLLECTIVE_COUNT, i % 5 == 0, ON_DEVICE,
-                                      .count = 1 + i * 97 };
+                                      .count = 1 + i * 97, .uneven = i % 3 > 0 };
         call_prepare(&calls[i]);
     }
     for (size_t turn = 0; turn < LENGTH(calls); turn++) {
@@ -186,9 +218,9 @@ static void over_4_gib(void)
 static size_t free_on_gpu(void)
 {
     size_t free_bytes, total;
-    MPI_Barrier(MPI_COMM_WORLD);
+    NATIVE(Barrier)(MPI_COMM_WORLD);
     CU(cuMemGetInfo(&free_bytes, &total));
-    MPI_Barrier(MPI_COMM_WORLD);
+    NATIVE(Barrier)(MPI_COMM_WORLD);
     return free_bytes;
 }
 
@@ -234,8 +266,8 @@ static void until_stopped(void)
     int round = 0;
 
     do {
-        struct gpu_case call = { (unsigned)round % CAIL_COLLECTIVE_COUNT, ON_DEVICE,
-                                 .count = 50000 };
+        struct gpu_case call = { (unsigned)round % CAIL_COLLECTIVE_COUNT, ON_DEVICE, .count = 50000,
+                                 .uneven = true };
         call_prepare(&call);
         for (int i = 0; i < 100; i++)
             call_start(&call, MPI_COMM_WORLD, NULL);
@@ -265,7 +297,7 @@ static void late_kernel(void)
 
     call_run(call);
     call_prepare(&call);
-    MPI_Barrier(MPI_COMM_WORLD);
+    NATIVE(Barrier)(MPI_COMM_WORLD);
     close(creat("die-with-work-queued", 0600));
     call_start(&call, MPI_COMM_WORLD, NULL);
 
@@ -290,6 +322,8 @@ static const struct {
     void (*run)(void);
 } scenarios[] = {
     SCENARIO(sizes),
+    SCENARIO(uneven_blocks),
+    SCENARIO(uneven_beside_host),
     SCENARIO(large_allreduce),
     SCENARIO(large_alltoall),
     SCENARIO(each_kind),

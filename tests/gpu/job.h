@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "tests/oracle.h"
+#include "tests/mpi_functions.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof(*(array)))
 #define CU(call) check_cuda(call, #call)
@@ -49,12 +49,14 @@ struct gpu_case {
     enum cail_collective collective; /* unset: an allreduce */
     bool in_place;                   /* ignored if the collective has no such form */
     enum kind send_kind, recv_kind;
-    size_t count; /* of one block */
+    size_t count; /* of the largest block */
+    bool uneven;  /* as @in_place */
     MPI_Op op;    /* one that adds; unset means MPI_SUM */
 
     /* Set by call_prepare(). */
     struct oracle oracle;     /* the ranks take turns as its root */
     struct buffer send, recv; /* zero if this rank does not use it */
+    struct mpi_tables tables;
 };
 
 /* The collectives that this rank has made through the functions below. */

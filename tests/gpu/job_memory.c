@@ -71,13 +71,15 @@ void buffer_free(struct buffer *buffer)
 
 void copy(void *to, const void *from, size_t bytes)
 {
+    if (bytes == 0)
+        return;
     CU(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, NULL));
     CU(cuStreamSynchronize(NULL));
 }
 
 void require_bytes(const void *memory, const void *expected, size_t bytes, const char *what)
 {
-    unsigned char *got = host_alloc(bytes);
+    unsigned char *got = host_alloc(bytes ?: 1);
     const unsigned char *wanted = expected;
 
     copy(got, memory, bytes);

@@ -51,7 +51,7 @@ int module_wait(void)
 
 void module_copy(void *to, const void *from, size_t bytes)
 {
-    module_must(cuda->copy(context, (struct blocks){ to, 0 }, (struct blocks){ (char *)from, 0 },
-                           bytes, 1, &module_error));
+    module_must(cuda->copy(context, (struct blocks){ to, 0, NULL },
+                           (struct blocks){ (char *)from, 0, NULL }, bytes, 1, &module_error));
     module_must(module_wait());
 }

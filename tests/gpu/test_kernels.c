@@ -142,8 +142,9 @@ static void check_transpose(struct shape shape)
     memcpy(before, arena.host, arena.bytes);
     module_copy(arena.device, arena.host, arena.bytes);
     for (size_t i = 0; i < ranks; i++) {
-        from[i] = (struct blocks){ arena.device + buffer_offset(&arena, ranks + i), from_stride };
-        to[i] = (struct blocks){ arena.device + buffer_offset(&arena, i), to_stride };
+        from[i] =
+            (struct blocks){ arena.device + buffer_offset(&arena, ranks + i), from_stride, NULL };
+        to[i] = (struct blocks){ arena.device + buffer_offset(&arena, i), to_stride, NULL };
         if (shape.in_place && i % 3 != 2)
             to[i] = from[i];
     }
@@ -187,14 +188,14 @@ static void copies_blocks_through_registered_memory(void **state)
     struct arena arena = arena_new(2, PAGE, BY_BYTES);
     char *pinned = aligned_alloc(PAGE, PAGE);
     size_t from = buffer_offset(&arena, 0), to = buffer_offset(&arena, 1);
-    const struct blocks packed = { pinned, BLOCK };
+    const struct blocks packed = { pinned, BLOCK, NULL };
 
     module_must(cuda->register_host(context, pinned, PAGE, &module_error));
     module_copy(arena.device, arena.host, arena.bytes);
-    module_must(cuda->copy(context, packed, (struct blocks){ arena.device + from, 41 }, BLOCK,
+    module_must(cuda->copy(context, packed, (struct blocks){ arena.device + from, 41, NULL }, BLOCK,
                            COUNT, &module_error));
-    module_must(cuda->copy(context, (struct blocks){ arena.device + to, 64 }, packed, BLOCK, COUNT,
-                           &module_error));
+    module_must(cuda->copy(context, (struct blocks){ arena.device + to, 64, NULL }, packed, BLOCK,
+                           COUNT, &module_error));
     for (size_t i = 0; i < COUNT; i++)
         memcpy(arena.host + to + i * 64, arena.host + from + i * 41, BLOCK);
 

@@ -21,6 +21,7 @@ static bool check_round(void)
                                    .count = counts[i / 2],
                                    .root = (int)(i / 2 % oracle_roots(id, (uint32_t)job.ranks)),
                                    .in_place = i % 2,
+                                   .uneven = i % 3 > 0,
                                    .type = type_of(MPI_INT) });
         }
     }

@@ -1,6 +1,6 @@
 ! Each Fortran binding of the shim, in the form chosen by -DFORM: 77, 90 or 2008.
 ! A rank offloads 13 allreduces, of which 3 are non-blocking, 4 alltoalls and 3 broadcasts,
-! and 2 each of the other collectives.
+! and 2 each of the other MPI functions.
 
 #if FORM == 2008
 #define HANDLE(kind) type(kind)
@@ -35,6 +35,7 @@ program bindings
     call transposes
     call broadcasts
     call gathers
+    call uneven_blocks
     call constructors
     call pending_constructor
     call allocated_memory
@@ -187,6 +188,65 @@ contains
             call MPI_Scatter(blocks, n, MPI_INTEGER, sums, n, MPI_INTEGER, 0, MPI_COMM_WORLD IERROR)
             call check(all(sums == -mine), 'scatter in place')
         end if
+    end subroutine
+
+    ! Each is called twice, the second time without blocking and in place.
+    subroutine uneven_blocks
+        integer, asynchronous, volatile :: sent(n, ranks), received(n, ranks)
+        integer, asynchronous :: counts(ranks), places(ranks)
+        integer :: right(n, ranks), first
+        HANDLE(MPI_Request) :: request
+
+        ! The blocks lie backwards with gaps between them, and the first is empty.
+        counts = [(mod(700 * (i - 1), n), i = 1, ranks)]
+        places = [(n * (ranks - i), i = 1, ranks)]
+        right = -1
+        do i = 1, ranks
+            right(:counts(i), ranks + 1 - i) = ramp(:counts(i)) + n * i
+        end do
+        received = -1
+        call MPI_Allgatherv(right(:, ranks - rank), counts(rank + 1), MPI_INTEGER, received, &
+                            counts, places, MPI_INTEGER, MPI_COMM_WORLD IERROR)
+        call check(all(received == right), 'allgatherv')
+        received = -1
+        received(:, ranks - rank) = right(:, ranks - rank)
+        call MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, received, counts, places, &
+                             MPI_INTEGER, MPI_COMM_WORLD, request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+        call check(all(received == right), 'non-blocking allgatherv in place')
+
+        sent = reshape([(i + rank, i = 1, n * ranks)], [n, ranks])
+        first = sum(counts(:rank))
+        right = -1
+        right(:counts(rank + 1), 1) = (ramp(:counts(rank + 1)) + first) * ranks + triangle
+        received = -1
+        call MPI_Reduce_scatter(sent, received, counts, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD IERROR)
+        call check(all(received == right), 'uneven reduce-scatter')
+        call MPI_Ireduce_scatter(MPI_IN_PLACE, sent, counts, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, &
+                                 request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+        call check(all(sent(:counts(rank + 1), 1) == right(:counts(rank + 1), 1)), &
+                   'non-blocking uneven reduce-scatter in place')
+
+        counts = [(mod(500 * (i - 1 + rank), n), i = 1, ranks)]
+        sent = -1
+        right = -1
+        do i = 1, ranks
+            sent(:counts(i), ranks + 1 - i) = ramp(:counts(i)) + n * (rank * ranks + i - 1)
+            right(:counts(i), ranks + 1 - i) = ramp(:counts(i)) + n * ((i - 1) * ranks + rank)
+        end do
+        received = -1
+        call MPI_Alltoallv(sent, counts, places, MPI_INTEGER, received, counts, places, &
+                           MPI_INTEGER, MPI_COMM_WORLD IERROR)
+        call check(all(received == right), 'alltoallv')
+        call MPI_Ialltoallv(MPI_IN_PLACE, counts, places, MPI_INTEGER, received, counts, places, &
+                            MPI_INTEGER, MPI_COMM_WORLD, request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
+        call check(all(received == sent), 'non-blocking alltoallv in place')
+
+        call MPI_Barrier(MPI_COMM_WORLD IERROR)
+        call MPI_Ibarrier(MPI_COMM_WORLD, request IERROR)
+        call MPI_Wait(request, MPI_STATUS_IGNORE IERROR)
     end subroutine
 
     subroutine reduce_without_blocking(comm)

@@ -7,7 +7,7 @@ setup() {
     unset CAIL_SOCKET
     private=$TEST_DIR/cail-$EUID
     [[ ! -e /run/cail/cail.sock ]] || skip "cailrun would use the system daemon"
-    export LD_PRELOAD=${SANITIZER_RUNTIME-}
+    export LD_PRELOAD=${SANITIZER_RUNTIME-} CAIL_MIN_MSG_SIZE=32K
 }
 
 daemon_pid() { CAIL_SOCKET=$private/cail.sock cailctl status --json | jq .pid; }

@@ -108,7 +108,7 @@ check_mismatches() {
 
 @test "native routes stage device buffers" {
     start_daemon
-    CAIL_MIN_MSG_SIZE='' CAIL_ALLTOALL_MIN=1000000 CAIL_ALLTOALL_NETWORK_MIN=1000000 \
+    CAIL_MIN_MSG_SIZE=32K CAIL_ALLTOALL_MIN=1000000 CAIL_ALLTOALL_NETWORK_MIN=1000000 \
         assert_expected mpi_run 3 "$BUILD/tests/shim/staging" native_routes
 }
 
@@ -133,7 +133,9 @@ check_mismatches() {
         assert_total .allreduce.nonblocking_calls $((forms * 6 * 3))
         assert_total .alltoall.calls $((forms * 6 * 4))
         assert_total '[.reduce, .allgather, .reduce_scatter, .gather, .scatter | .calls] | add' \
-            $((forms * 6 * 10))
+            $((forms * 6 * 12))
+        assert_equal "$(total .{barrier,allgatherv,alltoallv}.calls | xargs -n 1 | uniq)" \
+            $((forms * 6 * 2)) "barriers, allgathervs and alltoallvs"
         assert_equal "$(total .bcast.{calls,nonblocking_calls,algorithms.binomial.calls})" \
             "$((forms * 6 * 3)) $((forms * 6)) $((forms * 3 * 3))" "broadcasts"
     done

@@ -1,5 +1,4 @@
-# Reduce, allgather, reduce-scatter, gather and scatter, beyond the cases that collectives/
-# generates from their rows.
+# The collectives of blocks.h, beyond the cases that collectives/ generates from their rows.
 load ../helpers
 load jobs
 
@@ -8,15 +7,14 @@ export CAIL_MIN_MSG_SIZE=0
 @test "derived types, unused garbage and a read-only root buffer on one node" {
     start_daemon
     assert_expected mpi_run 3 "$CASES" "${GATHERS[@]}"
-    assert_total '[.allgather, .gather, .scatter, .reduce, .reduce_scatter |
-        .calls - .nonblocking_calls - .paths.assisted_staged] | add' 0
+    assert_total 'collectives | .calls - .nonblocking_calls - .paths.assisted_staged' 0
 }
 
 @test "derived types, unused garbage and a read-only root buffer on three nodes" {
     start_cluster 3
     assert_expected cluster_run 4 cyclic "$CASES" "${GATHERS[@]}"
     assert_total '.reduce | .calls - .algorithms.binomial.calls' 0
-    assert_total '[.allgather, .gather, .scatter, .reduce_scatter |
+    assert_total '[.allgather, .gather, .scatter, .reduce_scatter, .allgatherv, .alltoallv |
         .calls - .algorithms.pairwise.calls] | add' 0
 }
 
@@ -29,10 +27,12 @@ export CAIL_MIN_MSG_SIZE=0
 
 @test "device buffers of calls that stay native go through the host" {
     start_daemon
+    export CAIL_{ALLGATHER,ALLGATHERV,GATHER,SCATTER,REDUCE,REDUCE_SCATTER}_MIN=32K
+    export CAIL_COLLECTIVES=allgather,allgatherv,gather,scatter,reduce,reduce_scatter
     CAIL_MIN_MSG_SIZE='' assert_expected mpi_run 3 "$BUILD/tests/shim/staging" blocks_natively
 }
 
-@test "a small call that stays native leaves the variables open" {
+@test "a small allgather or gather leaves the variables open" {
     start_daemon
     CAIL_MIN_MSG_SIZE='' assert_expected mpi_run 3 "$CASES" settings_after_small_calls
 }

@@ -1,4 +1,4 @@
-/* Reduce, allgather, reduce-scatter, gather and scatter, beyond what their rows generate. */
+/* The collectives of blocks.h, beyond what their rows generate. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -27,14 +27,19 @@ static void run_rounds(int (*checked)(struct block_call call), const char *count
 
 static void block_shapes(void)
 {
-#define RUN(name) run_rounds(checked_##name, "." #name ".calls");
+#define RUN(name, row) run_rounds(checked_##name, "." #row ".calls");
     BLOCK_CALLS(RUN)
+#ifdef MPICH
+    /* Those that do not block stay native. */
+    expect(".alltoallv.calls", -ROUNDS / 2);
+    expect(".alltoallv.native.no_agreement", ROUNDS / 2);
+#endif
 }
 
 /* With CAIL_COLLECTIVES naming none of them. */
 static void blocks_not_listed(void)
 {
-#define PASS(name) run_rounds(checked_##name, "." #name ".native.not_listed");
+#define PASS(name, row) run_rounds(checked_##name, "." #row ".native.not_listed");
     BLOCK_CALLS(PASS)
 }
 
@@ -87,10 +92,13 @@ static void settings_after_small_calls(void)
 
     MPI_Allgather(&value, 1, MPI_INT, all, 1, MPI_INT, MPI_COMM_WORLD);
     MPI_Gather(rank == 0 ? MPI_IN_PLACE : &value, 1, MPI_INT, all, 1, MPI_INT, 0, MPI_COMM_WORLD);
-    setenv("CAIL_MIN_MSG_SIZE", "4", true);
+    setenv("CAIL_MIN_MSG_SIZE", "8", true);
     checked_allreduce(MPI_COMM_WORLD, 1, 0);
+    checked_allreduce(MPI_COMM_WORLD, 2, 0);
+    expect(".allreduce.native.too_small", 1);
     expect(ALLREDUCES, 1);
-    expect(".allgather.native.too_small", 1);
+    expect(".allgather.calls", 1);
+    expect(".gather.calls", 1);
 }
 
 /* The root comes to the gather only once rank 1 has left it, as an eager MPI allows. */

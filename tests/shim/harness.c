@@ -14,7 +14,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     const char *counter;
     int amount;
-} expected[32] = { { ALLREDUCES, 0 }, { ALLTOALLS, 0 }, { BCASTS, 0 } };
+} expected[64] = { { ALLREDUCES, 0 }, { ALLTOALLS, 0 }, { BCASTS, 0 } };
 
 void check_failed(const char *file, int line, const char *condition)
 {

@@ -43,6 +43,6 @@ exports() { nm -D --defined-only "$PREFIX/lib/$1" | awk '$2 != "A" { sub(/@.*/, 
 
 @test "the shim may be preloaded into mpirun and a wrapper shell" {
     start_daemon
-    LD_PRELOAD=$SHIM mpi_native 2 sh -c '"$@"; exit' sh "$CASES" three_allreduces
-    assert_total .allreduce.calls 4
+    LD_PRELOAD=$SHIM mpi_native 3 sh -c '"$@"; exit' sh "$CASES" three_allreduces
+    assert_total .allreduce.calls 9
 }

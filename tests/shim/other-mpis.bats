@@ -47,7 +47,7 @@ mpich_run() {
     TEST_THREADS=1 assert_expected mpich_run 2 "$MPICH/cases" "${REQUESTS[@]}" \
         "${LIFETIMES[@]}" many_communicators
     TEST_THREADS=1 mpich_run 2 "$MPICH/cases" mismatches
-    CAIL_MIN_MSG_SIZE='' CAIL_ALLTOALL_MIN=1000000 CAIL_ALLTOALL_NETWORK_MIN=1000000 \
+    CAIL_MIN_MSG_SIZE=32K CAIL_ALLTOALL_MIN=1000000 CAIL_ALLTOALL_NETWORK_MIN=1000000 \
         mpich_run 2 "$MPICH/staging" native_routes
 }
 

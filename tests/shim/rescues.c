@@ -17,6 +17,7 @@
 #define REAL(function) ((__typeof__(&(function)))dlsym(LIBRARY, #function))
 
 enum {
+    RANKS_MAX = 16,
     COUNT = 5000,
     WHOLE = COUNT * sizeof(int)
 };
@@ -30,6 +31,7 @@ static struct {
 
     char *recv, *before;
     size_t blocks;
+    struct cail_block places[RANKS_MAX];
 } fault;
 
 static struct cail_failure failure;
@@ -39,15 +41,43 @@ const struct cail_failure *cail_last_failure(void)
     return failure.cause ? &failure : REAL(cail_last_failure)();
 }
 
-static void remember(void *recv, size_t blocks)
+static size_t output_blocks(const struct cail_call *call)
+{
+    static const struct {
+        enum cail_collective collective;
+        bool at_root, elsewhere, from_each;
+    } outputs[] = {
+        { CAIL_ALLTOALL, true, true, true },  { CAIL_ALLGATHER, true, true, true },
+        { CAIL_ALLTOALLV, true, true, true }, { CAIL_ALLGATHERV, true, true, true },
+        { CAIL_BCAST, false, true, false },   { CAIL_REDUCE, true, false, false },
+        { CAIL_GATHER, true, false, true },   { CAIL_BARRIER, false, false, false },
+    };
+
+    for (size_t i = 0; i < COUNT_OF(outputs); i++)
+        if (outputs[i].collective == call->collective)
+            return (call->root == rank ? outputs[i].at_root : outputs[i].elsewhere) *
+                   (outputs[i].from_each ? (size_t)size : 1);
+    return 1;
+}
+
+static void remember(const struct cail_call *call)
 {
     if (!fault.armed || fault.before)
         return;
-    fault.recv = recv;
-    fault.blocks = blocks;
-    fault.before = allocate(blocks * WHOLE);
-    if (blocks > 0)
-        memcpy(fault.before, recv, blocks * WHOLE);
+    fault.recv = call->recv;
+    fault.blocks = output_blocks(call);
+    fault.before = allocate(fault.blocks * WHOLE);
+    CHECK(fault.blocks <= RANKS_MAX);
+    for (size_t i = 0; i < fault.blocks; i++) {
+        struct cail_block *place = &fault.places[i];
+
+        *place =
+            call->recv_blocks
+                ? call->recv_blocks[i]
+                : (struct cail_block){ (ptrdiff_t)(i * WHOLE),
+                                       call->send_blocks ? call->send_blocks[rank].bytes : WHOLE };
+        memcpy(fault.before + i * WHOLE, fault.recv + place->offset, place->bytes);
+    }
 }
 
 static int spoil(int result)
@@ -56,10 +86,11 @@ static int spoil(int result)
         return result;
 
     CHECK(result == 0);
-    for (size_t at = fault.finished; at < fault.blocks * WHOLE; at += WHOLE) {
-        memcpy(fault.recv + at, fault.before + at, WHOLE - fault.finished);
-        if (fault.input_lost)
-            memset(fault.recv + at, 0, WHOLE - fault.finished);
+    for (size_t i = 0; i < fault.blocks; i++) {
+        char *block = fault.recv + fault.places[i].offset;
+
+        for (size_t at = fault.finished; at < fault.places[i].bytes; at++)
+            block[at] = (char)(fault.input_lost ? 0 : fault.before[i * WHOLE + at]);
     }
     free(fault.before);
     fault.before = NULL;
@@ -84,27 +115,9 @@ static void wait_for_gpu(void)
     CHECK(sem_timedwait(&kernel_ended, &(struct timespec){ .tv_sec = time(NULL) + 20 }) == 0);
 }
 
-static size_t output_blocks(const struct cail_call *call)
-{
-    static const struct {
-        enum cail_collective collective;
-        bool at_root, elsewhere, from_each;
-    } outputs[] = {
-        { CAIL_ALLTOALL, true, true, true }, { CAIL_ALLGATHER, true, true, true },
-        { CAIL_BCAST, false, true, false },  { CAIL_REDUCE, true, false, false },
-        { CAIL_GATHER, true, false, true },
-    };
-
-    for (size_t i = 0; i < COUNT_OF(outputs); i++)
-        if (outputs[i].collective == call->collective)
-            return (call->root == rank ? outputs[i].at_root : outputs[i].elsewhere) *
-                   (outputs[i].from_each ? (size_t)size : 1);
-    return 1;
-}
-
 int cail_run(struct cail_group *group, const struct cail_call *call)
 {
-    remember(call->recv, output_blocks(call));
+    remember(call);
     return spoil(REAL(cail_run)(group, call));
 }
 
@@ -112,7 +125,7 @@ int cail_start(struct cail_group *group, const struct cail_call *call,
                struct cail_request **ret_request)
 {
     wait_for_gpu();
-    remember(call->recv, output_blocks(call));
+    remember(call);
     return REAL(cail_start)(group, call, ret_request);
 }
 
@@ -219,7 +232,8 @@ static void cut_blocks_short(int (*checked)(struct block_call call), const char 
                                    NULL };
 
         CHECK(checked(call) == MPI_SUCCESS && !fault.armed);
-        expect(counter, 1);
+        /* A blocking barrier is a small call, so a rank that has completed it takes no vote. */
+        expect(counter, checked != checked_barrier || !call.blocking || finished < WHOLE);
         MPI_Comm_free(&call.comm);
         free(call.send);
         free(call.recv);
@@ -228,7 +242,7 @@ static void cut_blocks_short(int (*checked)(struct block_call call), const char 
 
 static void cut_all_blocks_short(size_t finished)
 {
-#define CUT(name) cut_blocks_short(checked_##name, "." #name ".native.rescued", finished);
+#define CUT(name, row) cut_blocks_short(checked_##name, "." #row ".native.rescued", finished);
     BLOCK_CALLS(CUT)
 }
 

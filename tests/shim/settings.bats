@@ -3,17 +3,16 @@
 load ../helpers
 load jobs
 
-@test "by default large allreduces and mid-sized alltoalls are offloaded, silently" {
+@test "by default all allreduces and all but large alltoalls are offloaded, silently" {
     start_daemon
-    mpi_run 2 "$CASES" three_allreduces three_alltoalls 2>errors
+    mpi_run 3 "$CASES" three_allreduces three_alltoalls 2>errors
     assert_equal "$(<errors)" ""
-    assert_total .allreduce.calls 4
-    assert_total .allreduce.native.too_small 2
-    assert_total .alltoall.calls 2
-    assert_total .alltoall.native.too_large 2
+    assert_total .allreduce.calls 9
+    assert_total .alltoall.calls 6
+    assert_total .alltoall.native.too_large 3
 
     mpi_run 1 "$CASES" three_allreduces three_alltoalls
-    assert_total '.allreduce.calls + .alltoall.calls' 6
+    assert_total '.allreduce.calls + .alltoall.calls' 15
 }
 
 @test "by default two ranks run tiny alltoalls natively, and three do not" {
@@ -170,7 +169,7 @@ offloaded_across_nodes() {
     assert_lines errors "[cail ERROR] unknown CAIL_ALGO='rnig', using auto: expected one of auto, recursive_doubling, ring, rabenseifner, recursive_multiplying, reduce_scatter_allgather; did you mean \"ring\"?" 1
     assert_lines errors "[cail ERROR] unknown CAIL_ALLTOALL_ALGO='%s?ring', using auto" 1
     assert_lines errors '' 6
-    assert_total .allreduce.algorithms.direct.calls 6
+    assert_total .allreduce.algorithms.direct.calls 9
 }
 
 @test "misspelt names are reported once a job, whichever ranks have them" {

@@ -31,7 +31,7 @@ void shape_free(struct shape *shape)
         MPI_Type_free(&shape->type);
 }
 
-static size_t position(const struct shape *shape, size_t index)
+size_t shape_position(const struct shape *shape, size_t index)
 {
     return shape->kind == SHAPE_STRIDED ? 2 * index : index ^ (shape->kind == SHAPE_PERMUTED);
 }
@@ -39,7 +39,7 @@ static size_t position(const struct shape *shape, size_t index)
 void shape_fill(const struct shape *shape, int *buffer, int round)
 {
     for (size_t i = 0; i < (size_t)shape->ints * (size_t)size; i++)
-        buffer[position(shape, i)] = sample(rank, i, round);
+        buffer[shape_position(shape, i)] = sample(rank, i, round);
 }
 
 void shape_check(const struct shape *shape, const int *buffer, int round)
@@ -48,7 +48,7 @@ void shape_check(const struct shape *shape, const int *buffer, int round)
 
     for (size_t i = 0; i < ints * (size_t)size; i++) {
         int right = sample((int)(i / ints), (size_t)rank * ints + i % ints, round);
-        CHECK(buffer[position(shape, i)] == right);
+        CHECK(buffer[shape_position(shape, i)] == right);
         CHECK(shape->kind != SHAPE_STRIDED || is_untouched(&buffer[2 * i + 1], sizeof(int)));
     }
 }
@@ -58,7 +58,7 @@ void shape_check_broadcast(const struct shape *shape, const int *buffer, int roo
     size_t block = shape->bytes / (size_t)size;
 
     for (size_t i = 0; i < (size_t)shape->ints; i++) {
-        CHECK(buffer[position(shape, i)] == sample(root, i, round));
+        CHECK(buffer[shape_position(shape, i)] == sample(root, i, round));
         CHECK(shape->kind != SHAPE_STRIDED || is_untouched(&buffer[2 * i + 1], sizeof(int)));
     }
     CHECK(rank == root || is_untouched((const char *)buffer + block, shape->bytes - block));
@@ -71,7 +71,8 @@ void shape_check_block(const struct shape *shape, const int *buffer, int at, int
 
     for (size_t i = 0; i < ints; i++) {
         size_t index = (size_t)at * ints + i;
-        CHECK(buffer[position(shape, index)] == sample(from, (size_t)block * ints + i, round));
+        CHECK(buffer[shape_position(shape, index)] ==
+              sample(from, (size_t)block * ints + i, round));
         CHECK(shape->kind != SHAPE_STRIDED || is_untouched(&buffer[2 * index + 1], sizeof(int)));
     }
 }

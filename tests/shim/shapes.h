@@ -22,6 +22,9 @@ struct shape {
 struct shape shape_new(int kind, int ints);
 void shape_free(struct shape *shape);
 
+/* Where a buffer has its int number @index, counted over all blocks. */
+size_t shape_position(const struct shape *shape, size_t index);
+
 /* Fill @buffer with this rank's input to an alltoall, and check its output and its gaps. */
 void shape_fill(const struct shape *shape, int *buffer, int round);
 void shape_check(const struct shape *shape, const int *buffer, int round);

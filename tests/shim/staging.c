@@ -129,17 +129,21 @@ static void native_routes(void)
     expect(".alltoall.native.too_small", 34);
 }
 
-/* At default settings, under which these are too small. */
+static void run_natively(int (*checked)(struct block_call call), const char *counter)
+{
+    for (int round = 0; round < 8; round++)
+        CHECK(checked((struct block_call){ MPI_COMM_WORLD, INTS, round, round & 2, round & 4,
+                                           .send = place(0, round), .recv = place(1, round),
+                                           .reach = reach }) == MPI_SUCCESS);
+    expect(counter, 8);
+}
+
+/* Needs minimums under which these are too small, and a list without the alltoallv. */
 static void blocks_natively(void)
 {
-    for (int round = 0; round < 8; round++) {
-#define RUN(name)                                                                                  \
-    CHECK(checked_##name((struct block_call){ MPI_COMM_WORLD, INTS, round, round & 2, round & 4,   \
-                                              .send = place(0, round), .recv = place(1, round),    \
-                                              .reach = reach }) == MPI_SUCCESS);                   \
-    expect("." #name ".native.too_small", 1);
-        BLOCK_CALLS(RUN)
-    }
+#define RUN(name, row) run_natively(checked_##name, "." #row ".native.too_small");
+    SIZED_CALLS(RUN)
+    run_natively(checked_alltoallv, ".alltoallv.native.not_listed");
 }
 
 /* Only layouts that the shim packs, since the library does not share this view of memory. */

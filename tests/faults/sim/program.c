@@ -13,7 +13,7 @@ static unsigned char *take_buffer(struct rank *rank, size_t bytes, bool shared)
     struct error err;
 
     if (shared)
-        check(arena_alloc(&rank->heap, skew + bytes, &block, &err) == 0, "%s", err.text);
+        check(arena_alloc(&rank->heap, skew + bytes + 1, &block, &err) == 0, "%s", err.text);
     else
         rank->private_used += skew + bytes;
     check(rank->private_used <= PRIVATE_BYTES, "the scenario is too large");
@@ -23,15 +23,10 @@ static unsigned char *take_buffer(struct rank *rank, size_t bytes, bool shared)
 static int issue(struct cail_group *group, struct attempt *a, bool blocking)
 {
     const struct setting *algorithm = &call_row(&a->call)->settings[SETTING_ALGORITHM];
-    const struct cail_call call = { .collective = a->call.collective,
-                                    .send = a->extents.input > 0 ? a->send : NULL,
-                                    .recv = a->extents.output > 0 ? a->recv : NULL,
-                                    .count = a->call.bytes / type_size(a->call.type),
-                                    .type = a->call.type,
-                                    .op = a->call.op,
-                                    .root = (int)a->call.root };
+    const struct cail_call call =
+        oracle_call(&a->oracle, group->rank, type_size(a->call.type), a->send, a->recv, a->tables);
 
-    group->last_arguments.count = 0; /* A real group's tuning never changes. */
+    group->last_calls[call.collective].valid = false; /* A real group's tuning never changes. */
     if (algorithm->key)
         *(uint64_t *)((char *)&group->tuning + algorithm->offset) = a->call.algorithm;
     return blocking ? cail_run(group, &call) : cail_start(group, &call, &a->request);
@@ -43,9 +38,16 @@ static void start_call(struct rank *rank)
     struct attempt *attempt = &rank->attempts[rank->started++];
     bool all_shared = rank->job->all_shared;
     uint32_t sequence = rank->group.sequence;
-    bool in_place = call_row(&attempt->call)->in_place && draw(2);
+    const struct call *call = &attempt->call;
+    const struct oracle *form = &rank->job->forms[rank->started - 1];
+    /* Ranks may differ in that, but blocks that trade places must have the same length. */
+    bool in_place =
+        call_row(call)->in_place && (form->in_place || !call_row(call)->uneven) && draw(4) > 0;
 
-    attempt->extents = call_extents(&attempt->call, &rank->job->layout, rank->group.rank);
+    attempt->oracle = (struct oracle){ call->collective, rank->job->layout.ranks,
+                                       call->root,       call->bytes / type_size(call->type),
+                                       form->seed,       form->in_place,
+                                       form->uneven };
     attempt->bytes = call_size(&attempt->call, &rank->job->layout);
     attempt->send = take_buffer(rank, attempt->bytes, all_shared || draw(2));
     attempt->recv =
@@ -54,6 +56,7 @@ static void start_call(struct rank *rank)
     attempt->result = issue(&rank->group, attempt, blocking);
     attempt->failure = *cail_last_failure();
     if (attempt->result == 0 && rank->group.sequence != sequence) {
+        tally.by_outbox += rank->group.has_outboxes && assist_runs_ahead(&rank->group, call);
         tally.assisted += rank->job->layout.nodes == 1;
         tally.combined += rank->job->layout.nodes > 1 && rank->group.sequence - sequence > 1;
     }
@@ -95,11 +98,23 @@ static void check_agreement(const struct rank *rank, const struct attempt *attem
 
     check(rank->finished < job->mismatched_call || finished_bytes(attempt) == 0,
           "rank %u got a result in spite of a mismatch", rank->group.rank);
+    /* Ranks that do not wait for each other do not all learn of a death in the same call. */
+    if (job->has_dead_rank && cail_group_ahead_max(&rank->group, attempt->call.collective) > 0)
+        return;
     if (!*first)
         *first = attempt;
     check(finished_bytes(attempt) == finished_bytes(*first),
           "rank %u has finished %zu bytes, and another of its node %zu", rank->group.rank,
           finished_bytes(attempt), finished_bytes(*first));
+}
+
+static void check_barrier(const struct rank *rank, const struct attempt *attempt)
+{
+    if (attempt->call.collective != CAIL_BARRIER)
+        return;
+    for_each_rank(other, rank->job)
+        check(other->started > rank->finished, "rank %u left a barrier before rank %u came",
+              rank->group.rank, other->group.rank);
 }
 
 static void finish_call(struct rank *rank)
@@ -120,7 +135,9 @@ static void finish_call(struct rank *rank)
         values_check(rank, attempt, 0, true);
     } else if (attempt->result == 0) {
         values_check(rank, attempt, attempt->call.bytes, true);
+        check_barrier(rank, attempt);
         tally.completed[attempt->call.algorithm]++;
+        tally.uneven += oracle_is_uneven(&attempt->oracle);
     } else {
         check_failure(rank, attempt);
     }

@@ -2,6 +2,7 @@
 #include <ucontext.h>
 
 #include "libcail-client/assist/attach.h"
+#include "libcail-client/assist/rounds.h"
 #include "libcail-client/assist/scratch.h"
 #include "libcail-client/group/members.h"
 #include "tests/faults/sim/world.h"
@@ -94,8 +95,10 @@ void rank_meet_members(struct rank *rank)
 
     group->layout = rank->job->layout;
     group->assist = rank->job->assist;
+    group->has_outboxes = rank->job->outboxes;
     group->placement = rank_map_placement(&share->rank_map);
     scratch_plan(group, share->width);
+    rounds_plan_group(group);
     for (uint32_t i = 0; i < (group->assist ? share->width : 1); i++) {
         const struct rank *other = share->ranks[i];
         struct error err;

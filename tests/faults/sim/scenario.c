@@ -21,13 +21,18 @@ static struct call draw_call(const struct layout *layout, bool assisted)
             call_choose_algorithm(&call, layout, &(struct cail_tuning){ 0 });
     } while (call_check(&call, layout) < 0);
 
+    if (!oracle_has_data(call.collective))
+        return call;
+
     size_t element = type_size(call.type), chunk = call_chunk_bytes(&call, layout) / element;
     size_t chunks = world.chunk_bytes[call.collective] > 0 ? draw(2) * draw(12) : draw(3);
     /* Ranks that assist on one node cut a call by sizes of their own. */
     if (assisted && call.algorithm == CAIL_DIRECT && draw(4) > 0)
         chunk = (size_t)2048 << draw(draw(32) == 0 ? 7 : 2);
     size_t rest = draw(2) ? draw(chunk) : draw(3);
-    call.bytes = max_size(chunks * chunk + rest, 1) * element;
+    /* A job's large calls are at most four, of two buffers each. */
+    size_t most = PRIVATE_BYTES / 9 / call_blocks(&call, layout) / element;
+    call.bytes = min_size(max_size(chunks * chunk + rest, 1), most) * element;
     return call;
 }
 
@@ -69,7 +74,8 @@ static void draw_burst(struct job *job)
 {
     unsigned last = job->call_count - 1;
 
-    job->calls[last].bytes = sizeof(uint32_t);
+    if (job->calls[last].bytes > 0)
+        job->calls[last].bytes = draw(4) > 0 ? sizeof(uint32_t) : 2 * MAILBOX_PAYLOAD;
     for (; job->call_count < CALLS_MAX; job->call_count++) {
         job->blocking[job->call_count] = job->blocking[last];
         job->calls[job->call_count] = job->calls[last];
@@ -82,6 +88,7 @@ static void draw_job(struct job *job)
     job->mismatched_call = CALLS_MAX;
     job->call_count = 1 + draw(4);
     job->assist = draw(3) > 0;
+    job->outboxes = job->assist && job->layout.nodes == 1 && draw(4) > 0;
     job->all_shared = draw(3) == 0;
     for (unsigned i = 0; i < job->call_count; i++) {
         job->blocking[i] = draw(3) > 0;
@@ -89,6 +96,11 @@ static void draw_job(struct job *job)
     }
     if (draw(16) == 0)
         draw_burst(job);
+    for (unsigned i = 0; i < job->call_count; i++) {
+        job->forms[i].seed = draw(UINT32_MAX);
+        job->forms[i].in_place = draw(2);
+        job->forms[i].uneven = draw(4) > 0;
+    }
     for_each_rank(rank, job) {
         rank_meet_members(rank);
         for (unsigned i = 0; i < job->call_count; i++) {
@@ -121,6 +133,10 @@ static void draw_mismatch(struct job *job)
     unsigned index = draw(job->call_count);
     struct call other = draw(2) ? draw_call(&job->layout, false) : job->calls[index];
 
+    /* Without a size that the ranks share, they can only disagree on the collective. */
+    if (other.collective == job->calls[index].collective &&
+        call_row(&other)->sizing != SIZES_SHARED)
+        return;
     if (call_equal(&other, &job->calls[index]))
         other.bytes += sizeof(uint32_t);
     /* A root does not wait for the others, so it need not notice. */

@@ -1,4 +1,5 @@
 /* Inputs that vary by job, call, rank and index, and results in closed form. */
+#include "proto/types.h"
 #include "tests/faults/sim/world.h"
 
 #define UNWRITTEN 0xa5
@@ -25,12 +26,24 @@ static uint32_t factor_of(uint64_t salt, uint32_t from, uint32_t to)
     return (uint32_t)scramble(salt + from * RANKS_MAX + to + 1);
 }
 
+/* In bytes. */
+static struct place place_of(const struct rank *rank, const struct attempt *attempt,
+                             enum oracle_side side, uint32_t block)
+{
+    const struct place place = oracle_place(&attempt->oracle, rank->group.rank, side, block);
+    const size_t element = type_size(attempt->call.type);
+
+    return (struct place){ place.at * element, place.count * element };
+}
+
 static void fill_input(const struct rank *rank, const struct attempt *attempt, unsigned char *to)
 {
-    size_t block = attempt->call.bytes;
-
-    for (uint32_t i = 0; i < attempt->bytes / block; i++)
-        fill_words(to + i * block, block, factor_of(salt_of(rank, attempt), rank->group.rank, i));
+    memset(to, UNWRITTEN, attempt->bytes);
+    for (uint32_t i = 0; i < oracle_input_blocks(&attempt->oracle, rank->group.rank); i++) {
+        const struct place place = place_of(rank, attempt, ORACLE_INPUT, i);
+        fill_words(to + place.at, place.count,
+                   factor_of(salt_of(rank, attempt), rank->group.rank, i));
+    }
 }
 
 void values_fill(const struct rank *rank, struct attempt *attempt)
@@ -55,8 +68,7 @@ static uint32_t factor_of_result(const struct rank *rank, const struct attempt *
 void values_check(const struct rank *rank, const struct attempt *attempt, size_t finished,
                   bool intact)
 {
-    unsigned char *expected = malloc(attempt->bytes);
-    size_t block = attempt->call.bytes;
+    unsigned char *expected = malloc(attempt->bytes ?: 1);
 
     check(expected, "no memory");
     fill_input(rank, attempt, expected);
@@ -64,18 +76,20 @@ void values_check(const struct rank *rank, const struct attempt *attempt, size_t
         check(memcmp(attempt->send, expected, attempt->bytes) == 0, "the input was changed");
         memset(expected, UNWRITTEN, attempt->bytes);
     }
-    for (uint32_t i = 0; i < attempt->bytes / block; i++) {
-        if (i < attempt->extents.output)
-            fill_words(expected + i * block, finished, factor_of_result(rank, attempt, i));
-        check(memcmp(attempt->recv + i * block, expected + i * block, finished) == 0,
+    for (uint32_t i = 0; i < oracle_output_blocks(&attempt->oracle, rank->group.rank); i++) {
+        const struct place place = place_of(rank, attempt, ORACLE_OUTPUT, i);
+        const size_t bytes = min_size(finished, place.count);
+
+        fill_words(expected + place.at, bytes, factor_of_result(rank, attempt, i));
+        check(memcmp(attempt->recv + place.at, expected + place.at, bytes) == 0,
               "rank %u has a wrong result in block %u", rank->group.rank, i);
-        check(!intact || memcmp(attempt->recv + i * block, expected + i * block, block) == 0,
-              "rank %u was written past its %zu finished bytes", rank->group.rank, finished);
     }
+    check(!intact || memcmp(attempt->recv, expected, attempt->bytes) == 0,
+          "rank %u was written past its %zu finished bytes", rank->group.rank, finished);
     free(expected);
 }
 
 bool values_are_reused(const unsigned char *memory, size_t bytes)
 {
-    return memory[0] == REUSED && memcmp(memory, memory + 1, bytes - 1) == 0;
+    return bytes == 0 || (memory[0] == REUSED && memcmp(memory, memory + 1, bytes - 1) == 0);
 }

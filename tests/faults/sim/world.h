@@ -9,6 +9,7 @@
 #include "libcail-client/group/group.h"
 #include "tests/faults/check.h"
 #include "tests/faults/random.h"
+#include "tests/oracle.h"
 
 #define NODES_MAX 7
 #define NODE_CHANNELS_MAX 3
@@ -47,7 +48,8 @@ struct attempt {
     int result;
     struct cail_failure failure;
     unsigned char *send, *recv;
-    struct extents extents;
+    struct oracle oracle; /* for where its blocks lie */
+    struct cail_block tables[2 * RANKS_MAX];
     size_t bytes; /* of each buffer, whether the rank uses it or not */
     bool taken_back;
 };
@@ -93,10 +95,11 @@ struct job {
     struct layout layout;
     struct call calls[CALLS_MAX];
     bool blocking[CALLS_MAX];
+    struct oracle forms[CALLS_MAX]; /* only the seed and the form, which the ranks must share */
     unsigned call_count;
     unsigned mismatched_call; /* or CALLS_MAX */
     bool all_shared;          /* some ways to run a call need every rank's buffers in the heap */
-    bool assist, has_root, has_late_rank, has_dead_rank, formed, abandoned;
+    bool assist, outboxes, has_root, has_late_rank, has_dead_rank, formed, abandoned;
     unsigned causes; /* a bit for each one that a rank may see */
     struct rank ranks[RANKS_MAX];
     struct share shares[NODES_MAX];
@@ -136,7 +139,7 @@ struct world {
 struct tally {
     uint64_t runs, steps, completed[CAIL_ALGORITHM_COUNT], cancelled[CAIL_CAUSE_COUNT];
     uint64_t assisted, combined, partial, unsafe, equal_drains, unmappable;
-    uint64_t later_channel_messages;
+    uint64_t later_channel_messages, uneven, by_outbox;
 };
 
 extern struct world world;

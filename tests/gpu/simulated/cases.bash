@@ -36,14 +36,14 @@ ranks_on_each_gpu() {
     CAIL_ALGO=ring CAIL_ALLTOALL_ALGO=bruck job 5 sizes
     paths_are peer peer peer
     holds 'allreduce.algorithms.ring.calls > 0 == engine.host_chunks'
-    job 5 broadcasts mixed_kinds
+    job 5 broadcasts uneven_blocks mixed_kinds
     holds 'made == calls and all(g.staged_chunks > 0 for g in gpus)'
 }
 
 two_islands() {
     export SIMULATED_GPUS=4 SIMULATED_PEERS=01,23
     start_daemon
-    ORDINALS=0123 job 4 "${on_gpus[@]}"
+    ORDINALS=0123 job 4 "${on_gpus[@]}" uneven_blocks
     paths_are staged staged staged staged
     holds 'gpu.launches == 0'
     ORDINALS=23 job 2 sizes
