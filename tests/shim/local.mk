@@ -50,6 +50,32 @@ check_PROGRAMS += tests/shim/overhead
 tests_shim_overhead_CPPFLAGS = $(shim_test_cppflags)
 tests_shim_overhead_LDADD = $(MPI_LIBS) -lm
 
+check_LTLIBRARIES += tests/shim/librandom.la
+tests_shim_librandom_la_SOURCES = \
+	tests/shim/random_buffer.c tests/shim/random_buffer.h \
+	tests/shim/random_call.c tests/shim/random_call.h \
+	tests/shim/random_data.c tests/shim/random_data.h \
+	tests/shim/random_device.c tests/shim/random_device.h \
+	tests/shim/random_draw.c tests/shim/random_draw.h \
+	tests/shim/random_issue.c \
+	tests/shim/random_numbers.h
+tests_shim_librandom_la_CPPFLAGS = $(shim_test_cppflags)
+random_test_libs = tests/shim/librandom.la $(shim_test_libs) -ldl
+
+check_PROGRAMS += tests/shim/late tests/shim/random tests/shim/small
+tests_shim_late_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_late_LDADD = $(random_test_libs)
+tests_shim_random_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_random_LDADD = $(random_test_libs)
+tests_shim_small_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_small_LDADD = $(random_test_libs)
+if HAVE_CUDA
+if HAVE_CMOCKA
+EXTRA_tests_shim_random_DEPENDENCIES = tests/gpu/simulated/driver.la \
+	tests/gpu/simulated/module.la tests/gpu/simulated/nvml.la
+endif
+endif
+
 EXTRA_DIST += \
 	tests/shim/bindings.F90 \
 	tests/shim/broadcast.bats \
@@ -60,8 +86,12 @@ EXTRA_DIST += \
 	tests/shim/gathers.bats \
 	tests/shim/interposing.bats \
 	tests/shim/jobs.bash \
+	tests/shim/late.bats \
 	tests/shim/other-mpis.bats \
 	tests/shim/programs.bats \
+	tests/shim/random.bash \
+	tests/shim/random.bats \
 	tests/shim/real-programs \
 	tests/shim/recovery.bats \
-	tests/shim/settings.bats
+	tests/shim/settings.bats \
+	tests/shim/small.bats
