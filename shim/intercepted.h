@@ -49,14 +49,17 @@
     X(BLOCKING, blocking, suffix, handler, __VA_ARGS__)                                            \
     X(NONBLOCKING, nonblocking, suffix, handler, __VA_ARGS__, MPI_Request *)
 
-#define LARGE_COUNT_COLLECTIVES(X) COLLECTIVES(FORMS, X, _c, MPI_Count)
+#define INT_COLLECTIVES(ROW, X)                                                                    \
+    COLLECTIVES(ROW, X, , int)                                                                     \
+    UNEVEN_COLLECTIVES(ROW, X, , int, int)                                                         \
+    UNCOUNTED_COLLECTIVES(ROW, X)
+#define LARGE_COUNT_COLLECTIVES(ROW, X)                                                            \
+    COLLECTIVES(ROW, X, _c, MPI_Count)                                                             \
+    UNEVEN_COLLECTIVES(ROW, X, _c, MPI_Count, MPI_Aint)
 
 #define INTERCEPTED(X)                                                                             \
-    COLLECTIVES(FORMS, X, , int)                                                                   \
-    LARGE_COUNT_COLLECTIVES(X)                                                                     \
-    UNEVEN_COLLECTIVES(FORMS, X, , int, int)                                                       \
-    UNEVEN_COLLECTIVES(FORMS, X, _c, MPI_Count, MPI_Aint)                                          \
-    UNCOUNTED_COLLECTIVES(FORMS, X)                                                                \
+    INT_COLLECTIVES(FORMS, X)                                                                      \
+    LARGE_COUNT_COLLECTIVES(FORMS, X)                                                              \
     X(THEN, Init, , runtime_initialized, int *, char ***)                                          \
     X(THEN, Init_thread, , runtime_initialized, int *, char ***, int, int *)                       \
     X(THEN, Finalize, , runtime_finalized, )                                                       \

@@ -8,8 +8,10 @@ shim_libcail_la_SOURCES = \
 	shim/front/dispatch.c shim/front/dispatch.h \
 	shim/front/exports.c shim/front/exports.h \
 	shim/front/library.c shim/front/library.h \
+	shim/front/narrowing.c shim/front/narrowing.h \
 	shim/front/notice.c shim/front/notice.h \
-	shim/front/objects.c shim/front/objects.h
+	shim/front/objects.c shim/front/objects.h \
+	shim/front/substitutes.c shim/front/substitutes.h
 shim_libcail_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 shim_libcail_la_LDFLAGS = -avoid-version -export-symbols-regex '^P?MPI_'
 shim_libcail_la_LIBADD = proto/libproto.la

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "shim/front/exports.h"
 #include "shim/front/notice.h"
+#include "shim/front/substitutes.h"
 
 #define NAMES(form, name, suffix, ...) { "MPI_" #name #suffix, "PMPI_" #name #suffix },
 static const char *const names[MPI_FUNCTION_COUNT][PREFIX_COUNT] = { INTERCEPTED(NAMES) };
@@ -43,9 +43,9 @@ static bool is_internal(const struct caller *caller, const struct library *libra
            (prefix == PREFIX_PMPI && caller->object.start == library->object.start);
 }
 
-static void *choose(const struct caller *caller, enum mpi_function function, enum prefix prefix)
+static void *choose(struct caller *caller, enum mpi_function function, enum prefix prefix)
 {
-    const struct library *library = library_for(caller->scope);
+    const struct library *library = caller->library = library_for(caller->scope);
     void *next = library_find(library, caller->scope, names[function][prefix]);
 
     if (!next)

@@ -19,6 +19,7 @@ enum prefix {
 struct caller {
     struct caller *next;
     void *scope;
+    _Atomic(const struct library *) library; /* set before any target is */
     _Atomic(void *) targets[MPI_FUNCTION_COUNT][PREFIX_COUNT];
     struct object object;
 };

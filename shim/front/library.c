@@ -103,6 +103,15 @@ static int attach_module(struct library *library, struct error *err)
     return 0;
 }
 
+static void find_queries(struct library *library)
+{
+    library->comm_size = library_find(library, NULL, "PMPI_Comm_size");
+    library->comm_remote_size = library_find(library, NULL, "PMPI_Comm_remote_size");
+    library->comm_test_inter = library_find(library, NULL, "PMPI_Comm_test_inter");
+    if (family_of(&library->object) != &mpich)
+        library->request_c2f = library_find(library, NULL, "PMPI_Request_c2f");
+}
+
 /* With the lock held. */
 static struct library *library_new(const void *marker, void *private_scope)
 {
@@ -115,6 +124,7 @@ static struct library *library_new(const void *marker, void *private_scope)
     }
     library->handle = object_open(&library->object);
     library->private_scope = private_scope;
+    find_queries(library);
     if (attach_module(library, &err) < 0)
         notice_cannot_serve(err.text);
     library->next = libraries;

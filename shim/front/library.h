@@ -14,6 +14,12 @@ struct library {
     void *private_scope;         /* of its first caller, if it was not in the global one */
     const struct module *module; /* NULL if its calls pass through */
     struct library *next;
+
+    /* For the substitutes. The last is NULL in the MPICH family. */
+    int (*comm_size)(void *comm, int *ret_size);
+    int (*comm_remote_size)(void *comm, int *ret_size);
+    int (*comm_test_inter)(void *comm, int *ret_inter);
+    int (*request_c2f)(void *request);
 };
 
 /* The MPI that code with this @scope uses, or NULL. The first use loads its module. */

@@ -4,10 +4,9 @@
 
 /* clang-format off */
 
-/* Weak, so that a function may also have a row in intercepted.h. */
 #define DEFINE_IMPORT(name, ...)                                                                   \
     static __typeof__(PMPI_##name) *real_##name;                                                   \
-    __attribute__((weak)) int PMPI_##name(PARAMETERS(__VA_ARGS__))                                 \
+    int PMPI_##name(PARAMETERS(__VA_ARGS__))                                                       \
     {                                                                                              \
         return real_##name(ARGUMENTS(__VA_ARGS__));                                                \
     }

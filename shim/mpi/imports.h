@@ -18,8 +18,6 @@
     X(Add_error_class, int *)                                                                      \
     X(Add_error_code, int, int *)                                                                  \
     X(Add_error_string, int, const char *)                                                         \
-    X(Allgather, const void *, int, MPI_Datatype, void *, int, MPI_Datatype, MPI_Comm)             \
-    X(Bcast, void *, int, MPI_Datatype, int, MPI_Comm)                                             \
     X(Comm_call_errhandler, MPI_Comm, int)                                                         \
     X(Comm_create_keyval, MPI_Comm_copy_attr_function *, MPI_Comm_delete_attr_function *, int *,   \
       void *)                                                                                      \
@@ -41,16 +39,12 @@
     X(Group_difference, MPI_Group, MPI_Group, MPI_Group *)                                         \
     X(Group_free, MPI_Group *)                                                                     \
     X(Group_size, MPI_Group, int *)                                                                \
-    X(Iallgather, const void *, int, MPI_Datatype, void *, int, MPI_Datatype, MPI_Comm,            \
-      MPI_Request *)                                                                               \
-    X(Ibcast, void *, int, MPI_Datatype, int, MPI_Comm, MPI_Request *)                             \
     X(Info_get_nkeys, MPI_Info, int *)                                                             \
     X(Initialized, int *)                                                                          \
     X(Iprobe, int, int, MPI_Comm, int *, MPI_Status *)                                             \
     X(Irecv, void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *)                         \
     X(Isend, const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *)                   \
     X(Pack, const void *, int, MPI_Datatype, void *, int, int *, MPI_Comm)                         \
-    X(Reduce, const void *, void *, int, MPI_Datatype, MPI_Op, int, MPI_Comm)                      \
     X(Reduce_local, const void *, void *, int, MPI_Datatype, MPI_Op)                               \
     X(Status_set_cancelled, MPI_Status *, int)                                                     \
     X(Status_set_elements, MPI_Status *, MPI_Datatype, int)                                        \
@@ -73,8 +67,6 @@
 
 /* The library decides whether they exist, not the header that the module was built with. */
 #define LARGE_COUNT_IMPORTS(X)                                                                     \
-    X(Bcast_c, void *, MPI_Count, MPI_Datatype, int, MPI_Comm)                                     \
-    X(Ibcast_c, void *, MPI_Count, MPI_Datatype, int, MPI_Comm, MPI_Request *)                     \
     X(Type_get_envelope_c, MPI_Datatype, MPI_Count *, MPI_Count *, MPI_Count *, MPI_Count *, int *)
 
 #define DECLARE_IMPORT(name, ...) int PMPI_##name(__VA_ARGS__);
