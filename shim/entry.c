@@ -2,12 +2,14 @@
 #include <stddef.h>
 
 #include "shim/describe/call.h"
-#include "shim/execute/nonblocking.h"
+#include "shim/execute/persistent.h"
 #include "shim/mpi/comm.h"
 #include "shim/mpi/construction.h"
 #include "shim/mpi/family.h"
 #include "shim/mpi/imports.h"
 #include "shim/mpi/memory.h"
+#include "shim/mpi/proxy.h"
+#include "shim/mpi/status.h"
 #include "shim/runtime.h"
 
 static int merge(MPI_Comm comm, int high, MPI_Comm *ret_comm)
@@ -56,15 +58,30 @@ static int disconnect_comm(MPI_Comm *comm)
     return end_comm(PMPI_Comm_disconnect, comm);
 }
 
-/* Unlike its waits and tests, this function of MPICH's does not poll a generalized request. */
-static int get_status(MPI_Request request, int *ret_complete, MPI_Status *ret_status)
-{
-    if (!FAMILY_ALWAYS_PROGRESSES)
-        nonblocking_progress();
-    return PMPI_Request_get_status(request, ret_complete, ret_status);
-}
-
 /* clang-format off */
+
+/* The handlers of the persistent forms. Each row's own describes the call; `last` is its comm. */
+#define DRAFTED(value, name)                                                                       \
+    _Generic(value, const void * : draft.send, void * : draft.recv, default : (value))
+#define DEFINE_INIT(X, suffix, blocking, nonblocking, handler, ...)                                \
+    static int init_##blocking##suffix(PARAMETERS(__VA_ARGS__), MPI_Info info,                     \
+                                       MPI_Request *ret_request)                                   \
+    {                                                                                              \
+        struct draft draft = { !imports_found[MPI_FUNCTION_##blocking##_init##suffix],             \
+                               .ret_request = ret_request };                                       \
+        if (!runtime_serves() || !ret_request || !last || last == MPI_COMM_NULL) {                 \
+            if (draft.emulated)                                                                    \
+                persistent_refuse("MPI_" #blocking "_init");                                       \
+            return PMPI_##blocking##_init##suffix(ARGUMENTS(__VA_ARGS__), info, ret_request);      \
+        }                                                                                          \
+        int r = handler(ARGUMENTS(__VA_ARGS__), persistent_begin(&draft));                         \
+        if (r == MPI_SUCCESS && draft.native)                                                      \
+            r = PMPI_##blocking##_init##suffix(EACH(DRAFTED, ARGUMENTS(__VA_ARGS__)), info,        \
+                                               draft.native);                                      \
+        return persistent_end(&draft, r);                                                          \
+    }
+INT_COLLECTIVES(DEFINE_INIT, )
+LARGE_COUNT_COLLECTIVES(DEFINE_INIT, )
 
 /* The forms of the table, in terms of MPI's function, the row's handler and the arguments. */
 #define BLOCKING(mpi, handler, ...)                                                                \
@@ -76,6 +93,14 @@ static int get_status(MPI_Request request, int *ret_complete, MPI_Status *ret_st
 #define INSTEAD(mpi, handler, ...) runtime_serves() ? handler(__VA_ARGS__) : mpi(__VA_ARGS__)
 #define ALWAYS(mpi, handler, ...) handler(__VA_ARGS__)
 #define THEN(mpi, handler, ...) handler(mpi(__VA_ARGS__))
+#define ON_PROXY(mpi, handler, ...) proxies_exist() ? handler(__VA_ARGS__) : mpi(__VA_ARGS__)
+#define COMPLETES(mpi, requests, ...)                                                              \
+    !proxies_are_active() ? mpi(__VA_ARGS__) : ({                                                  \
+        struct proxy *swapped = proxies_swap_in(requests(__VA_ARGS__));                            \
+        proxies_swap_out(swapped, mpi(__VA_ARGS__));                                               \
+    })
+#define ONE(request, ...) 1, request
+#define MANY(count, requests, ...) count, requests
 
 #define DEFINE_BINDING(form, name, suffix, handler, ...)                                           \
     static __typeof__(PMPI_##name##suffix) *real_##name##suffix;                                   \
@@ -89,8 +114,18 @@ static int get_status(MPI_Request request, int *ret_complete, MPI_Status *ret_st
     }
 INTERCEPTED(DEFINE_BINDING)
 
-/* The front calls no binding whose function the library lacks. */
-#define FIND_REAL(form, name, suffix, ...) real_##name##suffix = find(library, "PMPI_" #name #suffix);
+/* Where the library lacks a function, the front has a substitute or the binding stands in. */
+#define FIND_REAL(form, name, suffix, ...)                                                         \
+    real_##name##suffix = find_intercepted(find, library, MPI_FUNCTION_##name##suffix,             \
+                                           "PMPI_" #name #suffix);
+static void *find_intercepted(symbol_finder *find, const void *library, enum mpi_function function,
+                              const char *name)
+{
+    void *real = find(library, name);
+    imports_found[function] = real != NULL;
+    return real;
+}
+
 static const char *attach(symbol_finder *find, const void *library)
 {
     INTERCEPTED(FIND_REAL)

@@ -47,7 +47,13 @@
 
 #define FORMS(X, suffix, blocking, nonblocking, handler, ...)                                      \
     X(BLOCKING, blocking, suffix, handler, __VA_ARGS__)                                            \
-    X(NONBLOCKING, nonblocking, suffix, handler, __VA_ARGS__, MPI_Request *)
+    X(NONBLOCKING, nonblocking, suffix, handler, __VA_ARGS__, MPI_Request *)                       \
+    PERSISTENT_FORM(X, suffix, blocking, nonblocking, handler, __VA_ARGS__)
+
+/* entry.c generates its handler. Open MPI 4.1's name, with MPIX_, is an alias. */
+#define PERSISTENT_FORM(X, suffix, blocking, nonblocking, handler, ...)                            \
+    X(ALWAYS, blocking##_init, suffix, init_##blocking##suffix, __VA_ARGS__, MPI_Info,             \
+      MPI_Request *)
 
 #define INT_COLLECTIVES(ROW, X)                                                                    \
     COLLECTIVES(ROW, X, , int)                                                                     \
@@ -79,7 +85,24 @@
       MPI_Comm, MPI_Info, MPI_Comm *, MPI_Request *)                                               \
     X(INSTEAD, Comm_free, , free_comm, MPI_Comm *)                                                 \
     X(INSTEAD, Comm_disconnect, , disconnect_comm, MPI_Comm *)                                     \
-    X(ALWAYS, Request_get_status, , get_status, MPI_Request, int *, MPI_Status *)
+    X(ON_PROXY, Start, , persistent_start, MPI_Request *)                                          \
+    X(ON_PROXY, Startall, , persistent_start_all, int, MPI_Request *)                              \
+    X(ON_PROXY, Request_free, , persistent_free, MPI_Request *)                                    \
+    X(COMPLETES, Wait, , ONE, MPI_Request *, MPI_Status *)                                         \
+    X(COMPLETES, Waitany, , MANY, int, MPI_Request *, int *, MPI_Status *)                         \
+    X(COMPLETES, Waitall, , MANY, int, MPI_Request *, MPI_Status *)                                \
+    X(COMPLETES, Waitsome, , MANY, int, MPI_Request *, int *, int *, MPI_Status *)                 \
+    X(COMPLETES, Test, , ONE, MPI_Request *, int *, MPI_Status *)                                  \
+    X(COMPLETES, Testany, , MANY, int, MPI_Request *, int *, int *, MPI_Status *)                  \
+    X(COMPLETES, Testall, , MANY, int, MPI_Request *, int *, MPI_Status *)                         \
+    X(COMPLETES, Testsome, , MANY, int, MPI_Request *, int *, int *, MPI_Status *)                 \
+    X(ALWAYS, Request_get_status, , status_get, MPI_Request, int *, MPI_Status *)                  \
+    X(ALWAYS, Request_get_status_any, , status_get_any,                                            \
+      int, const MPI_Request *, int *, int *, MPI_Status *)                                        \
+    X(ALWAYS, Request_get_status_all, , status_get_all,                                            \
+      int, const MPI_Request *, int *, MPI_Status *)                                               \
+    X(ALWAYS, Request_get_status_some, , status_get_some,                                          \
+      int, const MPI_Request *, int *, int *, MPI_Status *)
 
 #define INTERCEPTED_ID(form, name, suffix, ...) MPI_FUNCTION_##name##suffix,
 enum mpi_function {

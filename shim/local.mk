@@ -13,7 +13,7 @@ shim_libcail_la_SOURCES = \
 	shim/front/objects.c shim/front/objects.h \
 	shim/front/substitutes.c shim/front/substitutes.h
 shim_libcail_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
-shim_libcail_la_LDFLAGS = -avoid-version -export-symbols-regex '^P?MPI_'
+shim_libcail_la_LDFLAGS = -avoid-version -export-symbols-regex '^P?MPIX?_'
 shim_libcail_la_LIBADD = proto/libproto.la
 
 # The modules: the same sources, built with each family's mpi.h.
@@ -30,17 +30,21 @@ module_sources = \
 	shim/close/rescue.c \
 	shim/describe/buffer.c shim/describe/buffer.h \
 	shim/describe/call.c shim/describe/call.h \
+	shim/describe/kept.c shim/describe/kept.h \
 	shim/describe/types.c shim/describe/types.h \
 	shim/describe/uneven.c shim/describe/uneven.h \
 	shim/execute/blocking.c shim/execute/blocking.h \
 	shim/execute/native.c shim/execute/native.h \
 	shim/execute/nonblocking.c shim/execute/nonblocking.h \
 	shim/execute/offload.c shim/execute/offload.h \
+	shim/execute/persistent.c shim/execute/persistent.h \
 	shim/mpi/comm.c shim/mpi/comm.h \
 	shim/mpi/construction.c shim/mpi/construction.h \
 	shim/mpi/family.c shim/mpi/family.h \
 	shim/mpi/imports.c shim/mpi/imports.h \
 	shim/mpi/memory.c shim/mpi/memory.h \
+	shim/mpi/proxy.c shim/mpi/proxy.h \
+	shim/mpi/status.c shim/mpi/status.h \
 	shim/route/agreement.c shim/route/agreement.h \
 	shim/route/connection.c shim/route/connection.h \
 	shim/route/ranges.c shim/route/ranges.h \

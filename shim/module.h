@@ -21,7 +21,7 @@ struct module {
     /* Once, before any binding is called. Returns the name of a missing function, or NULL. */
     const char *(*attach)(symbol_finder *find, const void *library);
 
-    /* Each has the prototype of its MPI function. */
+    /* Each has the prototype of its MPI function, and stands in for it if no substitute does. */
     void *bindings[MPI_FUNCTION_COUNT];
 };
 

@@ -8,6 +8,7 @@
 #include "shim/execute/blocking.h"
 #include "shim/execute/native.h"
 #include "shim/execute/nonblocking.h"
+#include "shim/execute/persistent.h"
 #include "shim/log.h"
 #include "shim/report.h"
 #include "shim/route/agreement.h"
@@ -183,6 +184,8 @@ int call_run(struct mpi_call *call, MPI_Request *ret_request)
     enum cail_bypass reason = route_inspect(comm, call);
     if (!agreement_ignores(comm, call))
         runtime_note_call();
+    if (ret_request == &persistent_marker)
+        return persistent_prepare(comm, call, reason);
     return ret_request ? nonblocking_start(comm, call, reason, ret_request)
                        : blocking_run(comm, call, reason);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "shim/close/closing.h"
+#include "shim/describe/kept.h"
 #include "shim/mpi/family.h"
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
@@ -30,6 +31,7 @@ struct operation {
     struct operation *successor; /* in that queue */
     struct cail_request *request;
     MPI_Request native;
+    struct staged_request *lender; /* of @native and in place of @staging, or NULL */
     struct offload offload;
     union {
         struct agreement agreement;
@@ -37,6 +39,7 @@ struct operation {
         enum cail_bypass reason;
         struct staging staging;
     };
+    MPI_Count arrays[]; /* of @call */
 };
 
 /*
@@ -67,24 +70,6 @@ static struct operation *take_active(void)
     return operation;
 }
 
-/*
- * The program may free its datatypes as soon as the call has started. MPI_Type_dup would run its
- * attribute callbacks. An uneven call that ends natively needs the type of an empty buffer too.
- */
-static void keep_type(struct buffer *buffer)
-{
-    if (buffer->known || buffer->blocks == 0)
-        return;
-    PMPI_Type_contiguous(1, buffer->type, &buffer->type);
-    PMPI_Type_commit(&buffer->type);
-}
-
-static void drop_type(struct buffer *buffer)
-{
-    if (!buffer->known && buffer->blocks > 0)
-        PMPI_Type_free(&buffer->type);
-}
-
 /* Once, after the call, with no lock held: it may run the program's handler and callbacks. */
 static void settle(struct operation *operation)
 {
@@ -94,10 +79,10 @@ static void settle(struct operation *operation)
         return;
     operation->comm = NULL;
     /* MPI itself raises the error of a generalized request, but on MPI_COMM_WORLD. */
-    if (!comm->freed && comm->handle != MPI_COMM_WORLD)
-        comm_raise(comm->handle, operation->error);
-    drop_type(&operation->call.send);
-    drop_type(&operation->call.recv);
+    const struct comm *owner = comm->owner ?: comm;
+    if (!owner->freed && owner->handle != MPI_COMM_WORLD)
+        comm_raise(owner->handle, operation->error);
+    kept_drop_types(&operation->call);
     comm_unref(comm);
 }
 
@@ -166,6 +151,18 @@ static int issue_staged(struct operation *operation, MPI_Comm handle)
                         &operation->native);
 }
 
+static int unstage(struct operation *operation, int result)
+{
+    struct staged_request *lender = operation->lender;
+
+    if (!lender)
+        return native_unstage(&operation->call, &operation->staging, result);
+    lender->request = operation->native; /* Open MPI frees one that has failed. */
+    return result == MPI_SUCCESS && lender->staging.recv.allocation
+               ? buffer_store(&operation->call.recv, lender->staging.recv.address)
+               : result;
+}
+
 /* Returns whether the call is finished. */
 static bool advance(struct operation *operation)
 {
@@ -192,7 +189,7 @@ static bool advance(struct operation *operation)
     if (operation->phase == PHASE_NATIVE) {
         r = native_test(&operation->native, r);
         if (r != NATIVE_PENDING)
-            operation->error = native_unstage(&operation->call, &operation->staging, r);
+            operation->error = unstage(operation, r);
         return r != NATIVE_PENDING;
     }
 
@@ -280,9 +277,10 @@ void nonblocking_idle(void *unused)
         nonblocking_progress();
 }
 
-static struct operation *operation_new(struct comm *comm, const struct mpi_call *call)
+static struct operation *operation_new(struct comm *comm, const struct mpi_call *call,
+                                       size_t array_bytes)
 {
-    struct operation *operation = calloc(1, sizeof(*operation));
+    struct operation *operation = calloc(1, sizeof(*operation) + array_bytes);
     if (operation) {
         operation->comm = comm;
         mpi_call_copy(&operation->call, call);
@@ -299,8 +297,7 @@ static void start_request(struct operation *operation, MPI_Request *ret_request)
     if (r != MPI_SUCCESS) /* Other ranks are in the call, and nothing could wait for it. */
         PMPI_Abort(comm->handle, r);
     operation->handle = *ret_request;
-    keep_type(&operation->call.send);
-    keep_type(&operation->call.recv);
+    kept_take_types(&operation->call);
 }
 
 /* On the program's communicator, where it matches the ranks whose buffers need no staging. */
@@ -350,9 +347,40 @@ int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_
             return native_issue_as_given(call, ret_request);
     }
 
-    struct operation *operation = operation_new(comm, call);
+    struct operation *operation = operation_new(comm, call, kept_array_bytes(comm, call));
     if (!operation)
         return comm_raise(call->handle, MPI_ERR_NO_MEM);
+    kept_take_arrays(comm, &operation->call, operation->arrays);
     return reason == ROUTE_OFFLOAD ? enqueue(operation, ret_request)
                                    : start_staged(operation, ret_request);
+}
+
+/* Copy the input to where native_stage() put it. */
+static int reload(const struct mpi_call *call, const struct staging *staging)
+{
+    const struct buffer *input =
+        call->in_place && call->recv.bytes >= call->send.bytes ? &call->recv : &call->send;
+    const struct mirror *mirror =
+        call->in_place && !call_keeps_own_block(call) ? &staging->recv : &staging->send;
+
+    return mirror->allocation ? buffer_load(input, mirror->address) : MPI_SUCCESS;
+}
+
+int nonblocking_start_staged(struct comm *comm, const struct mpi_call *call,
+                             struct staged_request *staged, MPI_Request *ret_request)
+{
+    struct operation *operation = operation_new(comm, call, 0);
+
+    int r = operation ? reload(call, &staged->staging) : MPI_ERR_NO_MEM;
+    r = comm_raise(comm->freed ? MPI_COMM_WORLD : comm->handle, r) ?: PMPI_Start(&staged->request);
+    if (!operation || r != MPI_SUCCESS) {
+        free(operation);
+        return r;
+    }
+    operation->phase = PHASE_NATIVE;
+    operation->native = staged->request;
+    operation->lender = staged;
+    start_request(operation, ret_request);
+    add_active(operation);
+    return MPI_SUCCESS;
 }

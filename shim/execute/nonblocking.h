@@ -2,11 +2,22 @@
 #pragma once
 
 #include "shim/describe/call.h"
+#include "shim/execute/native.h"
 #include "shim/mpi/comm.h"
 
 /* Start @call, to which route_inspect() has given @reason. Never waits for another rank. */
 int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason,
                       MPI_Request *ret_request);
+
+/* A persistent request of MPI's own, on host copies of device buffers. */
+struct staged_request {
+    MPI_Request request;
+    struct staging staging;
+};
+
+/* Start one, with the copies in and out. It has to outlast the call. */
+int nonblocking_start_staged(struct comm *comm, const struct mpi_call *call,
+                             struct staged_request *staged, MPI_Request *ret_request);
 
 /*
  * Advance the calls of all communicators, and their deferred checks, without waiting. Returns how

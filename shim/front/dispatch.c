@@ -45,11 +45,14 @@ static bool is_internal(const struct caller *caller, const struct library *libra
 
 static void *choose(struct caller *caller, enum mpi_function function, enum prefix prefix)
 {
-    const struct library *library = caller->library = library_for(caller->scope);
+    const struct library *library = library_for(caller->scope);
     void *next = library_find(library, caller->scope, names[function][prefix]);
 
-    if (!next)
-        return library ? substitutes[function] : NULL;
+    caller->library = library;
+    if (!next && library)
+        return substitutes[function]
+                   ?: library->module ? library->module->bindings[function]
+                                      : NULL;
     if (!library || !library->module || is_internal(caller, library, prefix))
         return next;
     /* A profiler defines MPI_X alone. It runs first, and comes back through PMPI_X. */

@@ -31,3 +31,8 @@ static _Thread_local const void *return_address __attribute__((tls_model("initia
     DEFINE_EXPORT(MPI, name##suffix, __VA_ARGS__)                                                  \
     DEFINE_EXPORT(PMPI, name##suffix, __VA_ARGS__)
 INTERCEPTED(DEFINE_EXPORTS)
+
+#define DEFINE_ALIASES(form, name, ...)                                                            \
+    EXPORT __typeof__(MPI_##name) MPIX_##name __attribute__((alias("MPI_" #name)));                \
+    EXPORT __typeof__(MPI_##name) PMPIX_##name __attribute__((alias("PMPI_" #name)));
+INT_COLLECTIVES(PERSISTENT_FORM, DEFINE_ALIASES)

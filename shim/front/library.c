@@ -162,7 +162,7 @@ const struct library *library_for(void *scope)
     return library;
 }
 
-void *library_find(const struct library *library, void *scope, const char *name)
+static void *find_exactly(const struct library *library, void *scope, const char *name)
 {
     void *global = dlsym(RTLD_NEXT, MPI_MARKER), *found = NULL;
 
@@ -178,4 +178,16 @@ void *library_find(const struct library *library, void *scope, const char *name)
         found = library ? dlsym(library->handle, name) : objects_find(name);
     dlerror(); /* The program's next dlerror() should not report these. */
     return found;
+}
+
+void *library_find(const struct library *library, void *scope, const char *name)
+{
+    void *found = find_exactly(library, scope, name);
+    const char *stem = strchr(name, '_'), *end = strrchr(name, '_');
+    char extension[64];
+
+    if (found || !end || strcmp(end, "_init") != 0)
+        return found;
+    snprintf(extension, sizeof(extension), "%.*sX%s", (int)(stem - name), name, stem);
+    return find_exactly(library, scope, extension);
 }

@@ -25,5 +25,8 @@ struct library {
 /* The MPI that code with this @scope uses, or NULL. The first use loads its module. */
 const struct library *library_for(void *scope);
 
-/* What @name would mean to that code without the front, or NULL. @library may be NULL. */
+/*
+ * What @name would mean to that code without the front, or NULL. @library may be NULL. A persistent
+ * collective is also sought under the MPIX_ name that it had before MPI 4.
+ */
 void *library_find(const struct library *library, void *scope, const char *name);

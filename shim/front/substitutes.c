@@ -61,7 +61,8 @@ COLLECTIVES(FORMS, DEFINE_SUBSTITUTE, _c, MPI_Count)
     }
 #define DEFINE_ARRAY_SUBSTITUTES(X, suffix, blocking, nonblocking, handler, ...)                   \
     X(NARROW_##blocking, blocking, NULL, __VA_ARGS__)                                              \
-    X(NARROW_##blocking, nonblocking, last, __VA_ARGS__, MPI_Request *)
+    X(NARROW_##blocking, nonblocking, last, __VA_ARGS__, MPI_Request *)                            \
+    X(NARROW_##blocking, blocking##_init, last, __VA_ARGS__, MPI_Info, MPI_Request *)
 UNEVEN_COLLECTIVES(DEFINE_ARRAY_SUBSTITUTES, DEFINE_ARRAY_SUBSTITUTE, _c, MPI_Count, MPI_Aint)
 
 #define LIST_SUBSTITUTE(form, name, suffix, ...)                                                   \

@@ -5,6 +5,6 @@
 
 /*
  * A program that probes for a function, by dlsym() or a weak reference, finds the front's whatever
- * its MPI. These need no module. The other entries are NULL.
+ * its MPI. These need no module. Where an entry is NULL, the module's binding stands in.
  */
 extern void *const substitutes[MPI_FUNCTION_COUNT];

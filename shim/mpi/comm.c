@@ -275,6 +275,26 @@ void comm_open_private(struct comm *comm)
     construction_release();
 }
 
+struct comm *comm_open_twin(struct comm *owner)
+{
+    struct comm *twin = calloc(1, sizeof(*twin));
+    int unable = !twin || !comm_private_available();
+
+    PMPI_Allreduce(MPI_IN_PLACE, &unable, 1, MPI_INT, MPI_MAX, owner->handle);
+    if (twin && !unable) {
+        twin->handle = owner->handle;
+        comm_open_private(twin);
+    }
+    if (!twin || unable || twin->private_comm == MPI_COMM_NULL) {
+        free(twin);
+        return NULL;
+    }
+    fill_in(twin, twin->private_comm);
+    twin->private_comm = twin->handle;
+    twin->owner = owner;
+    return twin;
+}
+
 bool comm_private_is_stuck(const struct comm *comm)
 {
     return comm->cause == CAIL_CAUSE_MISMATCH && comm->nodes > 1;

@@ -80,6 +80,7 @@ struct comm {
     struct connection *connection; /* with which the program's thread counts native calls */
     struct mpi_call last_inspected;
     double voted_at;
+    struct comm *owner; /* if it serves a persistent request: the program's, which gets errors */
     bool cacheable;
     atomic_bool freed;
     struct comm *freed_within; /* the free whose callback is freeing this one */
@@ -120,6 +121,12 @@ bool comm_privates_are_used(void);
 
 /* Collective, straight after another collective. All ranks get a private communicator, or none. */
 void comm_open_private(struct comm *comm);
+
+/*
+ * Collective. A communicator with the ranks of @owner that the program never sees, and that is its
+ * own private one; comm_unref() frees it. All ranks get one, or NULL.
+ */
+struct comm *comm_open_twin(struct comm *owner);
 
 /* Whether it may hold a vote that nobody waits for. It is then neither used nor freed. */
 bool comm_private_is_stuck(const struct comm *comm);

@@ -26,6 +26,8 @@ static const struct import {
 
 /* clang-format on */
 
+bool imports_found[MPI_FUNCTION_COUNT];
+
 static symbol_finder *finder;
 static const void *attached;
 

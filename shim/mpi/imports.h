@@ -10,6 +10,11 @@
 
 #include "shim/module.h"
 
+/* Headers differ on whether the arrays of these are const, so the module's have other names. */
+#define PMPI_Request_get_status_any imported_get_status_any
+#define PMPI_Request_get_status_all imported_get_status_all
+#define PMPI_Request_get_status_some imported_get_status_some
+
 /* clang-format off */
 
 /* An MPI that lacks one of these is not served. */
@@ -45,10 +50,10 @@
     X(Irecv, void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *)                         \
     X(Isend, const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *)                   \
     X(Pack, const void *, int, MPI_Datatype, void *, int, int *, MPI_Comm)                         \
+    X(Recv_init, void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *)                     \
     X(Reduce_local, const void *, void *, int, MPI_Datatype, MPI_Op)                               \
     X(Status_set_cancelled, MPI_Status *, int)                                                     \
     X(Status_set_elements, MPI_Status *, MPI_Datatype, int)                                        \
-    X(Test, MPI_Request *, int *, MPI_Status *)                                                    \
     X(Type_commit, MPI_Datatype *)                                                                 \
     X(Type_contiguous, int, MPI_Datatype, MPI_Datatype *)                                          \
     X(Type_create_hindexed_block, int, int, const MPI_Aint *, MPI_Datatype, MPI_Datatype *)        \
@@ -80,6 +85,9 @@ INTERCEPTED(DECLARE_INTERCEPTED)
 
 /* As struct module describes it. */
 const char *imports_attach(symbol_finder *find, const void *library);
+
+/* Which functions of intercepted.h the MPI library has. */
+extern bool imports_found[MPI_FUNCTION_COUNT];
 
 bool imports_have_large_counts(void);
 

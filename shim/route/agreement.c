@@ -338,6 +338,11 @@ struct comm *agreement_adopt(MPI_Comm handle)
     return comm;
 }
 
+void agreement_adopt_twin(struct comm *twin)
+{
+    agree(twin, NULL, false);
+}
+
 /*
  * A program may load NCCL or make a window at any time, and all ranks must stop deferring at once.
  * A call that stays native must not count: on some ranks it takes a shortcut past this.

@@ -50,6 +50,9 @@ struct agreement {
  */
 struct comm *agreement_adopt(MPI_Comm handle);
 
+/* The same for one from comm_open_twin(). */
+void agreement_adopt_twin(struct comm *twin);
+
 /*
  * Collective. Before a blocking @call with no non-blocking one pending: agree, if that is due or
  * is wanted @for_small_calls.

@@ -1,0 +1,101 @@
+#include "shim/mpi/proxy.h"
+
+#include <pthread.h>
+
+#include "shim/mpi/imports.h"
+#include "shim/runtime.h"
+
+#define BUCKET_BITS 8
+
+atomic_uint proxy_count, proxy_active_count;
+
+static LIST_HEAD(bucket, proxy) buckets[1 << BUCKET_BITS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held in an MPI call */
+
+static struct bucket *bucket_of(MPI_Request handle)
+{
+    return &buckets[(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
+}
+
+int proxy_open(struct proxy *proxy)
+{
+    int r = PMPI_Recv_init(NULL, 0, MPI_BYTE, 0, 0, runtime_self, &proxy->handle);
+    if (r != MPI_SUCCESS)
+        return r;
+
+    proxy->current = MPI_REQUEST_NULL;
+    proxy->slot = NULL;
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(bucket_of(proxy->handle), proxy, link);
+    proxy_count++;
+    pthread_mutex_unlock(&lock);
+    return r;
+}
+
+void proxy_close(struct proxy *proxy)
+{
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(proxy, link);
+    proxy_count--;
+    pthread_mutex_unlock(&lock);
+    PMPI_Request_free(&proxy->handle);
+}
+
+/* With the lock held. */
+static struct proxy *find(MPI_Request handle)
+{
+    struct proxy *proxy = LIST_FIRST(bucket_of(handle));
+    while (proxy && proxy->handle != handle)
+        proxy = LIST_NEXT(proxy, link);
+    return proxy;
+}
+
+struct proxy *proxy_find(MPI_Request handle)
+{
+    pthread_mutex_lock(&lock);
+    struct proxy *proxy = find(handle);
+    pthread_mutex_unlock(&lock);
+    return proxy;
+}
+
+void proxy_activate(struct proxy *proxy, MPI_Request current)
+{
+    proxy->current = current;
+    proxy_active_count++;
+}
+
+MPI_Request proxy_resolve(MPI_Request handle)
+{
+    const struct proxy *proxy = proxies_are_active() ? proxy_find(handle) : NULL;
+    return proxy && proxy->current != MPI_REQUEST_NULL ? proxy->current : handle;
+}
+
+struct proxy *proxies_swap_in(int count, MPI_Request *requests)
+{
+    struct proxy *swapped = NULL;
+
+    pthread_mutex_lock(&lock);
+    for (int i = 0; requests && i < count; i++) {
+        struct proxy *proxy = find(requests[i]);
+        if (!proxy || proxy->current == MPI_REQUEST_NULL || proxy->slot)
+            continue;
+        proxy->slot = &requests[i];
+        proxy->next_swapped = swapped;
+        swapped = proxy;
+        requests[i] = proxy->current;
+    }
+    pthread_mutex_unlock(&lock);
+    return swapped;
+}
+
+int proxies_swap_out(struct proxy *swapped, int result)
+{
+    for (struct proxy *proxy = swapped; proxy; proxy = proxy->next_swapped) {
+        proxy->current = *proxy->slot;
+        *proxy->slot = proxy->handle;
+        proxy->slot = NULL;
+        if (proxy->current == MPI_REQUEST_NULL)
+            proxy_active_count--;
+    }
+    return result;
+}
