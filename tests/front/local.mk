@@ -8,5 +8,7 @@ EXTRA_DIST += \
 	tests/front/loading.bats \
 	tests/front/matrix.bats \
 	tests/front/profiler.c \
+	tests/front/substitutes.bats \
+	tests/front/substitutes.c \
 	tests/front/tools.bats \
 	tools/mpi-matrix

@@ -46,6 +46,13 @@ tests_shim_staging_CPPFLAGS = $(shim_test_cppflags)
 tests_shim_staging_LDADD = $(shim_test_libs)
 tests_shim_staging_LDFLAGS = -export-dynamic
 
+# And this one, for device memory.
+check_PROGRAMS += tests/shim/persistent
+tests_shim_persistent_SOURCES = tests/shim/persistent.c
+tests_shim_persistent_CPPFLAGS = $(shim_test_cppflags)
+tests_shim_persistent_LDADD = $(shim_test_libs)
+tests_shim_persistent_LDFLAGS = -export-dynamic
+
 check_PROGRAMS += tests/shim/overhead
 tests_shim_overhead_CPPFLAGS = $(shim_test_cppflags)
 tests_shim_overhead_LDADD = $(MPI_LIBS) -lm
@@ -88,6 +95,8 @@ EXTRA_DIST += \
 	tests/shim/jobs.bash \
 	tests/shim/late.bats \
 	tests/shim/other-mpis.bats \
+	tests/shim/persistent.F90 \
+	tests/shim/persistent.bats \
 	tests/shim/programs.bats \
 	tests/shim/random.bash \
 	tests/shim/random.bats \
