@@ -11,9 +11,11 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/operation.c libcail-client/operation.h \
 	libcail-client/statistics.c \
 	libcail-client/waiter.c libcail-client/waiter.h \
+	libcail-client/assist/ahead.c libcail-client/assist/ahead.h \
 	libcail-client/assist/assist.c libcail-client/assist/assist.h \
 	libcail-client/assist/attach.c libcail-client/assist/attach.h \
 	libcail-client/assist/barrier.c libcail-client/assist/barrier.h \
+	libcail-client/assist/offer.c libcail-client/assist/offer.h \
 	libcail-client/assist/relay.c libcail-client/assist/relay.h \
 	libcail-client/assist/rounds.c libcail-client/assist/rounds.h \
 	libcail-client/assist/scratch.c libcail-client/assist/scratch.h \

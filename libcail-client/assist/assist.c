@@ -3,24 +3,15 @@
 
 #include <errno.h>
 
+#include "libcail-client/assist/ahead.h"
 #include "libcail-client/assist/attach.h"
-#include "libcail-client/assist/barrier.h"
+#include "libcail-client/assist/offer.h"
 #include "libcail-client/assist/relay.h"
 #include "libcail-client/assist/rounds.h"
 #include "libcail-client/assist/window.h"
-#include "proto/shm/progress.h"
 
 /* In a call this small, a rank that waits stays attentive. */
 #define ATTENTIVE_BYTES_MAX (32 * KIB)
-
-enum offer {
-    OFFER_STAGED = 1 << 0,  /* the first round's data is in place */
-    OFFER_SHARED = 1 << 1,  /* the mailbox describes both buffers */
-    OFFER_DECLINE = 1 << 2, /* staging this much would be slower than the caller's own way */
-    OFFER_DAEMON = 1 << 3,  /* device memory, or no scratch area */
-    OFFER_STOPPED = 1 << 4,
-    OFFER_UNSTAGED = 1 << 5, /* the pair buffers can only be filled after this step */
-};
 
 /* Native MPI copies once, not twice. That wins for large blocks, until memory is the limit, and
  * always if one rank has to stage them all. */
@@ -59,18 +50,13 @@ static uint32_t expose_window(const struct rounds *rounds)
     return attach_expose(rounds->group, mine);
 }
 
-static bool has_stopped(const struct cail_group *group)
-{
-    return progress_cause(group_progress(group)) != CAIL_CAUSE_NONE;
-}
-
 static uint32_t make_offer(const struct rounds *rounds, bool possible, bool *ret_has_scratch)
 {
     struct cail_group *group = rounds->group;
     const struct buffer *send = &rounds->operation->send;
     const struct buffer *recv = &rounds->operation->recv;
 
-    if (has_stopped(group))
+    if (group_has_stopped(group))
         return OFFER_STOPPED;
     if (!possible || !operation_on_host(rounds->operation))
         return OFFER_DAEMON;
@@ -100,30 +86,6 @@ static uint32_t make_offer(const struct rounds *rounds, bool possible, bool *ret
     return OFFER_STAGED | flags;
 }
 
-/* Ranks that wait for all name the same two: the first, and the first that differs from it. */
-static bool stop_for_mismatch(struct cail_group *group, uint32_t local)
-{
-    const struct local_member *a = &group->members[local], *b = &group->members[group->local_rank];
-
-    if (group->synced == group->sequence)
-        for (a = b = group->members; call_equal(&mailbox_at(a, group->sequence)->call,
-                                                &mailbox_at(b, group->sequence)->call);)
-            b++;
-    call_describe_mismatch(&group->stop_reason, a->rank, &mailbox_at(a, group->sequence)->call,
-                           b->rank, &mailbox_at(b, group->sequence)->call);
-    group_stop(group, CAIL_CAUSE_MISMATCH, group->stop_reason.text);
-    group->disagreed = true;
-    return false;
-}
-
-/* False, having stopped the group, unless the rank at @local has made the same call as this one. */
-static inline bool calls_agree(struct cail_group *group, uint32_t local)
-{
-    return call_equal(&mailbox_at(&group->members[local], group->sequence)->call,
-                      &group->draft.call) ||
-           stop_for_mismatch(group, local);
-}
-
 /* The union of all ranks' offers. */
 static uint32_t read_offers(struct cail_group *group)
 {
@@ -132,8 +94,10 @@ static uint32_t read_offers(struct cail_group *group)
     if (group->relayed && relay_read_offers(group, &offers))
         return offers;
     for (uint32_t local = 0; local < group->local_size; local++) {
-        if (!calls_agree(group, local))
+        if (!offer_agrees(group, local)) {
+            offer_stop_for_mismatch(group, local);
             return OFFER_STOPPED;
+        }
         offers |= mailbox_at(&group->members[local], group->sequence)->offer;
     }
     return offers;
@@ -227,36 +191,6 @@ static int negotiate(struct rounds *rounds, bool possible, bool *ret_has_scratch
     return act_on_offers(rounds, offers ^ flags, flags);
 }
 
-/*
- * The offer of a single source decides for all, so a stop fails the same call on every rank.
- * Several sources hear nothing from each other. They need no daemon, so they go on after a stop,
- * and the next call of another kind fails.
- */
-static int run_ahead(const struct rounds *rounds)
-{
-    struct cail_group *group = rounds->group;
-    struct operation *operation = rounds->operation;
-    const struct rank_range sources = rounds_sources(rounds);
-    const bool single = rounds->row->sources == THE_ROOT;
-    const bool stopped = single ? has_stopped(group) : operation->failed;
-    uint32_t offers = 0;
-
-    if (!stopped)
-        rounds_stage(rounds, 0);
-    group->draft.offer = stopped ? OFFER_STOPPED : OFFER_STAGED;
-    if (barrier_follow(group, sources) < 0)
-        return -ECANCELED;
-    for (uint32_t local = sources.first; local < sources.end; local++) {
-        if (!calls_agree(group, local))
-            return -ECANCELED;
-        offers |= mailbox_at(&group->members[local], group->sequence)->offer;
-    }
-    if ((offers & OFFER_STOPPED) && single)
-        return -ECANCELED;
-    operation->failed |= (offers & OFFER_STOPPED) != 0;
-    return rounds_run(rounds) ?: operation->failed ? -EIO : 0;
-}
-
 int assist_call(struct cail_group *group, struct operation *operation)
 {
     struct rounds rounds;
@@ -267,8 +201,8 @@ int assist_call(struct cail_group *group, struct operation *operation)
     group->draft.call = operation->call;
     group->attentive = group->idle && group->layout.nodes == 1 &&
                        (operation->size < ATTENTIVE_BYTES_MAX || operation->unsized);
-    int r = assist_runs_ahead(group, &operation->call) ? run_ahead(&rounds)
-                                                       : negotiate(&rounds, possible, &has_scratch);
+    int r = ahead_applies(group, &operation->call) ? ahead_run(&rounds)
+                                                   : negotiate(&rounds, possible, &has_scratch);
 
     /* Release, with evict_user(): this rank has done with the others' scratch areas. */
     atomic_store_explicit(&group->control->finished_sequence, group->sequence,

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "libcail-client/assist/assist.h"
+#include "libcail-client/assist/ahead.h"
 #include "libcail-client/assist/relay.h"
 #include "libcail-client/assist/window.h"
 
@@ -15,11 +15,6 @@
 #define PAIR_BYTES_MIN 256
 /* Where the ranks must first find the size, they cost that step in every call. */
 #define UNSIZED_PAIR_BYTES_MIN 512
-/* Above what an MPI sends without waiting for the receiver. Past this, one rank reduces too slowly.
- */
-#define EAGER_BYTES (8 * KIB)
-/* What a call without a reduction may have in all. It takes half of the outbox's slots. */
-#define AHEAD_BYTES_MAX ((size_t)OUTBOX_SLOTS / 2 * OUTBOX_SLOT_BYTES)
 /* Below this, a second step costs more than a second copy. */
 #define SHARE_BYTES_MIN 4096
 
@@ -33,32 +28,6 @@ static void plan_slices(struct rounds *rounds, size_t round)
     rounds->round = min_size(round, rounds->round);
     rounds->scratch.pair_buffer = rounds->slice =
         share_of(rounds->round, rounds->group->local_size);
-}
-
-static size_t ahead_max(const struct cail_group *group, const struct collective *row)
-{
-    const size_t ranks = group->layout.ranks;
-
-    if (!cail_group_assists(group) || !collective_has_root(row))
-        return 0;
-    if (!group->has_outboxes)
-        return row->targets == EACH_RANK ? MAILBOX_PAYLOAD / ranks : MAILBOX_PAYLOAD;
-    if (collective_reduces(row))
-        return EAGER_BYTES;
-    if (row->sources == EACH_RANK)
-        return max_size(EAGER_BYTES, AHEAD_BYTES_MAX / ranks);
-    return row->targets == EACH_RANK ? AHEAD_BYTES_MAX / ranks : AHEAD_BYTES_MAX;
-}
-
-void rounds_plan_group(struct cail_group *group)
-{
-    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
-        group->ahead_max[i] = ahead_max(group, &collectives[i]);
-}
-
-size_t cail_group_ahead_max(const struct cail_group *group, enum cail_collective collective)
-{
-    return (unsigned)collective < CAIL_COLLECTIVE_COUNT ? group->ahead_max[collective] : 0;
 }
 
 /* In a few rounds, so that the targets copy one out while the sources copy the next in. */
@@ -79,7 +48,7 @@ static bool goes_one_way(const struct rounds *rounds)
 
     return rounds->group->has_outboxes && collective_has_root(row) &&
            ((!collective_reduces(row) && row->targets != EACH_RANK) ||
-            assist_runs_ahead(rounds->group, &rounds->operation->call));
+            ahead_applies(rounds->group, &rounds->operation->call));
 }
 
 static void plan_one_node(struct rounds *rounds)

@@ -13,6 +13,9 @@
 /* What a rank stages in a round, so that its pair buffers stay in its core's cache. */
 #define ROUND_BYTES (512 * KIB)
 #define SLICE_MIN (4 * KIB)
+/* Above what an MPI sends without waiting for the receiver. Past this, one rank reduces too slowly.
+ */
+#define EAGER_BYTES (8 * KIB)
 
 struct rounds {
     struct cail_group *group;
@@ -30,9 +33,6 @@ struct rounds {
     bool may_share;           /* worth running in place, if every buffer is shared */
     bool streaming;           /* the buffers are too large to stay in cache */
 };
-
-/* Set what does not depend on the call. */
-void rounds_plan_group(struct cail_group *group);
 
 /* The ranks whose input this one reads. */
 struct rank_range rounds_sources(const struct rounds *rounds);

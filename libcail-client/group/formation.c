@@ -8,8 +8,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "libcail-client/assist/ahead.h"
 #include "libcail-client/assist/relay.h"
-#include "libcail-client/assist/rounds.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/group/members.h"
 #include "proto/sizes.h"
@@ -345,7 +345,7 @@ static int open_group(struct cail_formation *f)
     for (uint32_t rank = 0; rank < group->layout.ranks; rank++)
         group->has_outboxes &= f->infos[rank].control < members_outbox_count(group->layout.ranks);
     scratch_plan(group, local_ranks);
-    rounds_plan_group(group);
+    ahead_plan_group(group);
 
     size_t wanted = group->assist ? group->layout.max_local_size : 1;
     group->members = calloc(wanted, sizeof(*group->members));

@@ -4,6 +4,7 @@
 #include "libcail-client/client.h"
 #include "proto/cells.h"
 #include "proto/shm/control_block.h"
+#include "proto/shm/progress.h"
 
 /* How many buffers a rank can expose in a call; see attach.h. */
 #define EXPOSED_MAX 2
@@ -118,6 +119,11 @@ static inline uint64_t group_progress(const struct cail_group *group)
 {
     /* Acquire, with progress_commit(): who sees the count sees the results. */
     return atomic_load_explicit(&group->leader->progress, memory_order_acquire);
+}
+
+static inline bool group_has_stopped(const struct cail_group *group)
+{
+    return progress_cause(group_progress(group)) != CAIL_CAUSE_NONE;
 }
 
 /* Set the placement of @group, whose layout is known, from each rank's node. -ENOMEM. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "libcail-client/assist/assist.h"
+#include "libcail-client/assist/ahead.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/stage/staging.h"
 
@@ -69,7 +69,7 @@ bool host_staging_begin(struct cail_group *group, struct operation *operation,
     struct buffer *send = &operation->send, *recv = &operation->recv;
     const struct buffer given = *send;
     const struct located *where = buffer_on_host(recv) ? &send->where : &recv->where;
-    const bool needed = assist_runs_ahead(group, &operation->call);
+    const bool needed = ahead_applies(group, &operation->call);
     const size_t bytes = room_for(send) + room_for(recv);
     struct error err;
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proto/stage.h"
 #include "proto/types.h"
@@ -57,6 +58,21 @@ static int make_copy(struct offload *offload, const struct mpi_call *call, struc
                                                   : buffer_pack(&call->send, stage.area);
 }
 
+/* The root of a gather or scatter may receive its own block into more room than it takes. */
+static int fit_own_block(struct offload *offload, const struct comm *comm,
+                         const struct mpi_call *call)
+{
+    const struct buffer *send = &call->send, *recv = &call->recv;
+
+    if (send->bytes / send->blocks > recv->bytes / recv->blocks || !send->dense || !recv->dense ||
+        offload->copy_is_shared || buffer_is_on_device(send) || buffer_is_on_device(recv))
+        return MPI_ERR_COUNT;
+    if (recv->blocks > 1)
+        offload->send = memmove((char *)recv->address + (size_t)comm->rank * offload->block_bytes,
+                                send->address, send->bytes);
+    return MPI_SUCCESS;
+}
+
 static int prepare_even(struct offload *offload, const struct comm *comm,
                         const struct mpi_call *call)
 {
@@ -67,6 +83,8 @@ static int prepare_even(struct offload *offload, const struct comm *comm,
                                         : 0 };
 
     offload->block_bytes = call->offloaded.count * type_size(call->offloaded.type);
+    if (call->send.bytes * call->recv.blocks != call->recv.bytes * call->send.blocks)
+        return fit_own_block(offload, comm, call);
     return copied.input + copied.output == 0
                ? MPI_SUCCESS
                : make_copy(offload, call,
@@ -124,7 +142,7 @@ static void stop_group(struct comm *comm, const struct mpi_call *call, int error
 
     if (error == MPI_ERR_COUNT) {
         cail_group_stop(comm->group,
-                        "it sends another length than its own entry of the receive counts");
+                        "it sends itself another length than it receives; make the counts match");
         return;
     }
     snprintf(message, sizeof(message), "cannot make a contiguous copy of %zu bytes: %s", call->size,

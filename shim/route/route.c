@@ -113,7 +113,9 @@ static enum cail_bypass inspect(const struct comm *comm, struct mpi_call *call)
         return CAIL_BYPASS_INVALID;
 
     const struct buffer *input = &call->send;
-    const struct buffer *used = call->recv.blocks > 0 ? &call->recv : input;
+    const struct buffer *used =
+        call->recv.blocks > 0 && (row->sources != THE_ROOT || input->blocks == 0) ? &call->recv
+                                                                                  : input;
     size_t block = used->blocks > 1 ? used->bytes / used->blocks : used->bytes;
     call->size = collective_has_blocks(row) ? block * (size_t)comm->size : block;
     call->offloaded = (struct cail_call){ call->collective, .count = block, .type = CAIL_UINT8,
@@ -129,7 +131,8 @@ static enum cail_bypass inspect(const struct comm *comm, struct mpi_call *call)
         return reason;
     if (comm->state == COMM_FOREIGN)
         return CAIL_BYPASS_INTERCOMMUNICATOR;
-    if (input->bytes != block * input->blocks)
+    /* A root would be alone in seeing that, so it has to go where the others do. */
+    if (input->bytes != block * input->blocks && !collective_has_root(row))
         return CAIL_BYPASS_INVALID;
     return block == 0 ? CAIL_BYPASS_TOO_SMALL : ROUTE_OFFLOAD;
 }

@@ -97,3 +97,9 @@ all_are_served() { counter_is '[.allreduce, .bcast, .reduce | .calls > 30] | all
     mpi_run 3 "$SMALL" alltoallv_with_room allgatherv_sends_less
     assert_counter '[.alltoallv.calls, .alltoallv.native.invalid_arguments] | @csv' 18,18
 }
+
+@test "a receiver may name more than a broadcast, scatter or gather sends" {
+    start_daemon
+    mpi_run 3 "$SMALL" rooted_with_room
+    assert_counter '[.bcast, .scatter, .gather | .calls] | @csv' 12,12,12
+}

@@ -1,5 +1,6 @@
 /* Programs of small calls. small.bats looks at which route they took. */
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/native.h"
@@ -153,6 +154,47 @@ static void alltoallv_with_room(void)
     }
 }
 
+static void check_block(const int *block, int room, int source, int first, int length)
+{
+    for (int i = 0; i < room; i++)
+        CHECK(i < length ? block[i] == sample(source, (size_t)(first + i), room)
+                         : is_untouched(&block[i], sizeof(int)));
+}
+
+/* As programs send strings: each source sends what it has, and the targets name all their room. */
+static void receive_from_root_with_room(int length, int room, int root)
+{
+    const size_t all = (size_t)(size * room);
+    int *send = malloc(all * sizeof(int)), *recv = malloc(all * sizeof(int));
+
+    CHECK(send && recv);
+    for (size_t i = 0; i < all; i++)
+        send[i] = sample(rank, i, room);
+    memset(recv, GUARD, all * sizeof(int));
+    MPI_Bcast(rank == root ? send : recv, rank == root ? length : room, MPI_INT, root,
+              MPI_COMM_WORLD);
+    check_block(recv, room, root, 0, rank == root ? 0 : length);
+
+    memset(recv, GUARD, all * sizeof(int));
+    MPI_Scatter(send, length, MPI_INT, recv, room, MPI_INT, root, MPI_COMM_WORLD);
+    check_block(recv, room, root, rank * length, length);
+
+    memset(recv, GUARD, all * sizeof(int));
+    MPI_Gather(send, length + rank, MPI_INT, recv, room, MPI_INT, root, MPI_COMM_WORLD);
+    for (int other = 0; other < size && rank == root; other++)
+        check_block(recv + (ptrdiff_t)other * room, room, other, 0, length + other);
+    free(send);
+    free(recv);
+}
+
+static void rooted_with_room(void)
+{
+    static const int lengths[][2] = { { 1, 8 }, { 3, 1000 }, { 57, 70 }, { 600, 2000 } };
+
+    for (size_t i = 0; i < COUNT_OF(lengths); i++)
+        receive_from_root_with_room(lengths[i][0], lengths[i][1], (int)i % size);
+}
+
 /* It may fail, but it must return on every rank. */
 static void allgatherv_sends_less(void)
 {
@@ -184,6 +226,7 @@ int main(int argc, char **argv)
         { "until_stopped", until_stopped },
         { "settings_come_late", settings_come_late },
         { "alltoallv_with_room", alltoallv_with_room },
+        { "rooted_with_room", rooted_with_room },
         { "allgatherv_sends_less", allgatherv_sends_less },
         { 0 },
     };

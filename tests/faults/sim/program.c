@@ -1,7 +1,7 @@
 /* What each rank runs: its job's calls, through cail.h, and the checks of what comes back. */
 #include <errno.h>
 
-#include "libcail-client/assist/assist.h"
+#include "libcail-client/assist/ahead.h"
 #include "proto/shm/progress.h"
 #include "proto/types.h"
 #include "tests/faults/sim/world.h"
@@ -56,7 +56,7 @@ static void start_call(struct rank *rank)
     attempt->result = issue(&rank->group, attempt, blocking);
     attempt->failure = *cail_last_failure();
     if (attempt->result == 0 && rank->group.sequence != sequence) {
-        tally.by_outbox += rank->group.has_outboxes && assist_runs_ahead(&rank->group, call);
+        tally.by_outbox += rank->group.has_outboxes && ahead_applies(&rank->group, call);
         tally.assisted += rank->job->layout.nodes == 1;
         tally.combined += rank->job->layout.nodes > 1 && rank->group.sequence - sequence > 1;
     }
@@ -129,7 +129,7 @@ static void finish_call(struct rank *rank)
     if (attempt->result != -EIO)
         check_agreement(rank, attempt);
     if (attempt->result == -EIO) {
-        check(assist_runs_ahead(&rank->group, &attempt->call) &&
+        check(ahead_applies(&rank->group, &attempt->call) &&
                   (rank->job->causes & 1U << CAIL_CAUSE_SHORTAGE),
               "rank %u has failed alone: %s", rank->group.rank, attempt->failure.message);
         values_check(rank, attempt, 0, true);

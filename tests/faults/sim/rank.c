@@ -1,6 +1,7 @@
 /* A rank's process: its memory, its group as cail_group_create() would leave it, and its stack. */
 #include <ucontext.h>
 
+#include "libcail-client/assist/ahead.h"
 #include "libcail-client/assist/attach.h"
 #include "libcail-client/assist/rounds.h"
 #include "libcail-client/assist/scratch.h"
@@ -98,7 +99,7 @@ void rank_meet_members(struct rank *rank)
     group->has_outboxes = rank->job->outboxes;
     group->placement = rank_map_placement(&share->rank_map);
     scratch_plan(group, share->width);
-    rounds_plan_group(group);
+    ahead_plan_group(group);
     for (uint32_t i = 0; i < (group->assist ? share->width : 1); i++) {
         const struct rank *other = share->ranks[i];
         struct error err;
