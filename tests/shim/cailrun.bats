@@ -55,7 +55,7 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
     assert_lines errors '[cail] allreduce: 4 calls offloaded, 589824 bytes, ' 1
     assert_lines errors '[cail] allreduce: 4 calls native, too_small' 1
     assert_lines errors '[cail] allreduce: 6 calls native, unsupported_type' 1
-    assert_lines errors '[cail] alltoall: 2 calls offloaded, 16384 bytes, ' 1
+    assert_lines errors '[cail] alltoall: 6 calls offloaded, 18000 bytes, ' 1
     assert_lines errors '[cail] alltoall: 2 calls native, too_large' 1
     assert_equal "$(grep ' 0.000000 s' errors | grep -vc ': 0 calls offloaded')" 0
     assert_lines errors '[cail] bcast: 0 calls offloaded' 1

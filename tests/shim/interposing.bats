@@ -17,7 +17,7 @@ exports() { nm -D --defined-only "$PREFIX/lib/$1" | awk '$2 != "A" { sub(/@.*/, 
     assert_equal "$(exports libcail-client.so | sort)" \
         "$(grep -E '^[a-z]' "$PREFIX/include/cail.h" | grep -oE 'cail_[a-z_]+\(' | tr -d '(' | sort)"
     exports libcail.so >names
-    assert_equal "$(grep -viE '^P?MPI_[a-z_]+$' names)" ''
+    assert_equal "$(grep -viE '^P?MPIX?_[a-z_]+$' names)" ''
     assert_equal "$(sed -n 's/^PMPI_/MPI_/p' names)" "$(grep ^MPI_ names)"
     grep -qx MPI_Allreduce names
 }

@@ -15,13 +15,13 @@ load jobs
     assert_total '.allreduce.calls + .alltoall.calls' 15
 }
 
-@test "by default two ranks run tiny alltoalls natively, and three do not" {
-    start_daemon
+@test "where small calls are not taken, two ranks run tiny alltoalls natively, and three do not" {
+    start_daemon daemon.assist=off
     mpi_run 2 "$CASES" three_alltoalls
     assert_total .alltoall.native.too_small 2
     mpi_run 3 "$CASES" three_alltoalls
     assert_total .alltoall.native.too_small 2
-    assert_total .alltoall.calls $((2 * 1 + 3 * 2))
+    assert_total .alltoall.calls $((2 * 2 + 3 * 3))
 }
 
 @test "large alltoalls that would be packed and then declined are seldom offered" {
@@ -147,7 +147,7 @@ offloaded_across_nodes() {
     assert_lines errors report: 0
     assert_total .allreduce.algorithms.ring.calls 2
     assert_total .allreduce.native.no_agreement 2
-    assert_total .alltoall.calls 4
+    assert_total .alltoall.calls 6
 }
 
 @test "a switch may be a number, which is off if it begins with 0" {
