@@ -10,6 +10,8 @@
 
 /* Up to this many nodes all send to each other in one round. */
 #define RADIX_MAX 8
+/* Below this, a blocking call may be offloaded in spite of a minimum that nobody has set. */
+#define SMALL_CALL_BYTES ((size_t)32 << 10)
 
 struct call;
 struct layout;

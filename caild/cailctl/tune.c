@@ -17,6 +17,8 @@
 #define DEFAULT_RANKS_MAX 8
 #define MIN_BYTES 64
 #define DEFAULT_MAX_BYTES (8 << 20)
+/* Small calls stay on unless their mean speed-up is below this. */
+#define SMALL_CALLS_SPEEDUP_MIN 0.95
 
 /* Indices of results; empty if first == end. */
 struct window {
@@ -81,36 +83,113 @@ static bool spans_nodes(const json_t *report)
     return get(report, "nodes");
 }
 
-static void choose_settings(json_t *report, const struct collective *row, const json_t *results)
+static uint64_t ranks_of(const json_t *report)
 {
-    const struct cail_tuning presets = CAIL_TUNING_DEFAULTS;
-    bool open_ended = !spans_nodes(report) && !row->settings[SETTING_PRIVATE_MAX].key;
-    struct window window = best_window(results, open_ended);
+    return (uint64_t)get_integer(report, "ranks");
+}
+
+static bool exceeds_block_max(const json_t *report, const struct collective *row, uint64_t bytes)
+{
+    return collective_exceeds_block_max(row, &config_defaults.tuning, bytes / ranks_of(report),
+                                        bytes);
+}
+
+/* The benchmark offloads every size, but in a job these stay native whatever the minimum. */
+static bool is_beyond_minimum(const json_t *report, const struct collective *row, uint64_t bytes)
+{
+    if (spans_nodes(report))
+        return false;
+    if (row->declined_as)
+        return exceeds_block_max(report, row->declined_as, bytes);
+    return ranks_of(report) == 2 && bytes >= SMALL_CALL_BYTES && bytes < row->two_ranks_min;
+}
+
+/* The geometric mean over the sizes below @end; 1 if there are none. */
+static double mean_speedup(const json_t *results, uint64_t end)
+{
+    size_t count = 0;
+    double gain = 0;
+
+    for (; count < json_array_size(results) && size_at(results, count) < end; count++)
+        gain += log(speedup(json_array_get(results, count)));
+    return count > 0 ? exp(gain / (double)count) : 1;
+}
+
+/*
+ * Any minimum ends small calls. A low one also offloads much that was not measured and would lose:
+ * non-blocking calls, short-lived communicators, and with allreduce_min = 0 single ranks.
+ */
+static bool is_better_unset(const json_t *report, const struct collective *row,
+                            const json_t *results, uint64_t min)
+{
+    if (min > 0 && ranks_of(report) == 2)
+        min = MAX(min, row->two_ranks_min);
+    return mean_speedup(results, min) >= SMALL_CALLS_SPEEDUP_MIN;
+}
+
+static json_t *list_losses(json_t *report, const struct collective *row, const json_t *results,
+                           struct window window)
+{
     json_t *losses = json_array();
 
     for (size_t i = window.first; i < window.end; i++)
         if (speedup(json_array_get(results, i)) < 1)
             json_array_append(losses, json_array_get(results, i));
     json_object_set_new(get(report, "losses"), row->name, losses);
+    return losses;
+}
+
+static void set_block_max(json_t *report, const struct collective *row, bool lifted)
+{
+    set_size(report, row, SETTING_BLOCK_MAX,
+             lifted ? UINT64_MAX
+                    : collective_setting(row, SETTING_BLOCK_MAX, &config_defaults.tuning, 0));
+}
+
+static void choose_settings(json_t *report, const struct collective *row, const json_t *results)
+{
+    bool open_ended = !spans_nodes(report) && !row->settings[SETTING_PRIVATE_MAX].key;
+    struct window window = best_window(results, open_ended);
+    const bool never = window.end == 0;
 
     /* A win at the smallest size measured is taken to hold below it, and at the largest above. */
     uint64_t min = window.first == 0 ? 0 : size_at(results, window.first);
-    uint64_t max = window.end == 0 ? 0 : size_at(results, window.end - 1);
+    uint64_t max = never ? 0 : size_at(results, window.end - 1);
     if (spans_nodes(report)) {
-        bool never = window.end == 0;
+        list_losses(report, row, results, window);
         set_size(report, row, SETTING_NETWORK_MIN, never ? UINT64_MAX : min);
         set_size(report, row, SETTING_NETWORK_MAX,
                  never || max == largest_size(results) ? UINT64_MAX : max);
         return;
     }
-    set_size(report, row, SETTING_MIN, open_ended && window.end == 0 ? UINT64_MAX : min);
+    if (open_ended && never)
+        min = UINT64_MAX;
+    if (is_better_unset(report, row, results, min)) {
+        json_object_set_new(get(report, "unset"), row->settings[SETTING_MIN].key, json_true());
+        window = (struct window){ 0, open_ended ? json_array_size(results) : window.end };
+        min = 0;
+    }
+    const json_t *losses = list_losses(report, row, results, window);
+    set_size(report, row, SETTING_MIN, min);
     set_size(report, row, SETTING_PRIVATE_MAX, max == largest_size(results) ? UINT64_MAX : max);
 
     /* Large blocks keep their limit unless some were measured and none lost. */
-    uint64_t limit = collective_setting(row, SETTING_BLOCK_MAX, &presets, 0);
-    uint64_t ranks = (uint64_t)get_integer(report, "ranks");
-    bool won = largest_size(results) / ranks > limit && largest_size(losses) / ranks <= limit;
-    set_size(report, row, SETTING_BLOCK_MAX, won ? UINT64_MAX : limit);
+    set_block_max(report, row,
+                  exceeds_block_max(report, row, largest_size(results)) &&
+                      !exceeds_block_max(report, row, largest_size(losses)));
+}
+
+static void judge(json_t *report, const struct collective *row, const json_t *results)
+{
+    json_auto_t *within = json_array(), *beyond = json_array();
+
+    for (size_t i = 0; i < json_array_size(results); i++)
+        json_array_append(is_beyond_minimum(report, row, size_at(results, i)) ? beyond : within,
+                          json_array_get(results, i));
+    choose_settings(report, row, within);
+    /* The limit is shared, so it stays unless lifting it suits both collectives. */
+    if (row->declined_as && mean_speedup(beyond, UINT64_MAX) < 1)
+        set_block_max(report, row->declined_as, false);
 }
 
 static void print_caveats(const json_t *report, const struct collective *row, FILE *out)
@@ -157,7 +236,10 @@ static void print_drop_in(json_t *report, FILE *out)
     fputs("[tuning]\n", out);
     json_object_foreach(get(report, "settings"), key, value) {
         print_bytes(size_of(value), text);
-        fprintf(out, "%s = %s\n", key, json_is_false(value) ? "off" : text);
+        if (get(get(report, "unset"), key))
+            fprintf(out, "# %s is best left unset, which offloads small calls.\n", key);
+        else
+            fprintf(out, "%s = %s\n", key, json_is_false(value) ? "off" : text);
     }
 }
 
@@ -210,7 +292,7 @@ static int measure(const struct benchmark *benchmark, unsigned collective, json_
                 format_seconds(get_number(row, "cail_seconds")).text,
                 format_seconds(get_number(row, "native_seconds")).text, speedup(row));
     json_object_set(get(report, "measured"), collective_name(collective), results);
-    choose_settings(report, &collectives[collective], results);
+    judge(report, &collectives[collective], results);
     return EXIT_OK;
 }
 
@@ -219,7 +301,8 @@ int tune_collectives(const struct arguments *arguments, const struct benchmark *
 {
     int code = EXIT_OK;
 
-    json_object_update_new(report, json_pack("{s{}s{}s{}}", "measured", "settings", "losses"));
+    json_object_update_new(report,
+                           json_pack("{s{}s{}s{}s{}}", "measured", "settings", "unset", "losses"));
     for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT && code == EXIT_OK; i++)
         if (has_limits(i))
             code = measure(benchmark, i, report);

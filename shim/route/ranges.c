@@ -8,7 +8,6 @@
 #define NO_SIZE ((struct size_range){ UINT64_MAX, 0 })
 /* With more, a rank that reads from all would lose to native MPI's trees. */
 #define FLAT_RANKS_MAX 32
-#define SMALL_BYTES (32 * KIB)
 /* Up to this size an MPI may send without waiting for the receiver. */
 #define EAGER_BYTES (8 * KIB)
 
@@ -93,9 +92,9 @@ static bool covers_small_calls(const struct comm *comm, enum cail_collective col
 
     return comm->offloaded[collective].min == 0 &&
            collective_setting(limits, SETTING_PRIVATE_MAX, &comm->tuning, UINT64_MAX) >=
-               SMALL_BYTES &&
+               SMALL_CALL_BYTES &&
            collective_setting(limits, SETTING_BLOCK_MAX, &comm->tuning, UINT64_MAX) >=
-               SMALL_BYTES &&
+               SMALL_CALL_BYTES &&
            collective_setting(row, SETTING_ALGORITHM, &comm->tuning, CAIL_AUTO) == CAIL_AUTO;
 }
 
@@ -110,10 +109,10 @@ static uint64_t small_end(const struct comm *comm, enum cail_collective collecti
     if (comm->size > FLAT_RANKS_MAX && row->targets == ALL_RANKS)
         return row->sizing == SIZES_NONE && cail_group_relayed_max(comm->group) > 0;
     if (!collective_has_root(row))
-        return SMALL_BYTES;
+        return SMALL_CALL_BYTES;
     if (collective_has_blocks(row))
         return ahead * (uint64_t)comm->size + 1;
-    return ahead >= EAGER_BYTES ? SMALL_BYTES : ahead + 1;
+    return ahead >= EAGER_BYTES ? SMALL_CALL_BYTES : ahead + 1;
 }
 
 void ranges_set(struct comm *comm)

@@ -5,13 +5,14 @@
 load ../helpers
 load admin
 
-# An mpirun that prints the file named after the collective; any but these two always wins.
+# An mpirun that prints the file named after the collective; any other without one always wins.
 fake_mpirun() {
     mkdir bin
     cat >bin/mpirun <<'SCRIPT'
 #!/bin/sh
 while [ "$1" != --collective ]; do shift; done
-case $2 in allreduce | alltoall) exec cat "$2.json" ;; *) exec cat win.json ;; esac
+case $2 in allreduce | alltoall) exec cat "$2.json" ;; esac
+cat "$2.json" 2>/dev/null || cat win.json
 SCRIPT
     chmod +x bin/mpirun
     PATH=$TEST_DIR/bin:$PATH
@@ -35,7 +36,7 @@ SCRIPT
     assert_json "$output" '.losses | map(length) | unique' '[0]'
     speedups allreduce 3 3 0.8 0.5 0.9
     run -0 cailctl tune
-    assert_contains "$output" 'allreduce_min = 0'
+    assert_contains "$output" '# allreduce_min is best left unset'
     assert_contains "$output" \
         '# CAIL lost the allreduce at 3 sizes that these settings offload: 4.0 KiB to 16.0 KiB.'
     assert_contains "$output" 'up to 2.00 times as long'
@@ -51,6 +52,32 @@ SCRIPT
     speedups alltoall 2 2 2 2 2 2 2 2 2 2 2
     run -0 cailctl tune --ranks 2
     assert_contains "$output" 'alltoall_block_max = unlimited'
+}
+
+# minimums OPTION...: those that the drop-in sets
+minimums() { cailctl tune "$@" 2>/dev/null | grep '^[a-z_]*_min = ' | paste -sd,; }
+
+@test "a minimum is set only where small calls lose" {
+    start_daemon
+    fake_mpirun
+    speedups allreduce 2 2
+    speedups alltoall 2 2
+    speedups bcast 0.97 0.98 2
+    speedups reduce 0.8 0.9 2
+    assert_equal "$(minimums --ranks 4)" 'reduce_min = 4 KiB'
+    assert_json "$(cailctl tune --ranks 4 --json)" '.unset | [.bcast_min, .reduce_min]' '[true,null]'
+}
+
+@test "sizes that a job would not offload end no small calls" {
+    start_daemon
+    fake_mpirun
+    speedups allreduce 2 2
+    speedups alltoall 2 2 2 2 2 2 2 2 2 2 2 2
+    speedups allgather 0.9 1.2 1.2 1.2 1.2 0.5 0.5 0.5
+    speedups scatter 1.1 1.1 1.1 1.1 1.1 1.1 1.1 1.1 1.1 1.1 0.3 0.3
+    assert_equal "$(minimums --ranks 2)" ''
+    assert_equal "$(minimums --ranks 4)" 'allgather_min = unlimited'
+    assert_contains "$(cailctl tune --ranks 4)" 'alltoall_block_max = 256 KiB'
 }
 
 @test "tuning one node leaves the limits between nodes alone, whoever wins" {
@@ -94,7 +121,7 @@ SCRIPT
     assert_matches "$stderr" '64.0 KiB +CAIL .* native '
     assert_counter '[del(.barrier, .alltoallv) | collectives.calls > 0] | length > 1 and all' true
     assert_equal "$(cailctl reload)" Reloaded
-    assert_contains "$(caild --check-config -c daemon.conf)" "$(grep ^allreduce_min <<<"$output")"
+    assert_contains "$(caild --check-config -c daemon.conf)" "$(grep ^alltoall_block_max <<<"$output")"
 
     run -1 cailctl tune --output daemon.conf.d/tune.conf
     assert_equal "$output" 'cailctl: daemon.conf.d/tune.conf exists; --force replaces it'
