@@ -59,8 +59,9 @@ __attribute__((cold)) static int receive_shorter(const struct rounds *rounds,
 {
     struct cail_group *group = rounds->group;
     const struct operation *operation = rounds->operation;
-    const bool lenient = group->may_decline && group->tuning.allreduce_min > 0 &&
-                         !collective_reduces(rounds->row) && !operation->failed;
+    const bool wants_all = group->tuning.allreduce_min == 0 && group->tuning.bcast_min == 0;
+    const bool lenient =
+        group->may_decline && !wants_all && !collective_reduces(rounds->row) && !operation->failed;
 
     for (uint32_t local = sources.first; local < sources.end; local++) {
         const struct local_member *member = &group->members[local];

@@ -103,3 +103,10 @@ all_are_served() { counter_is '[.allreduce, .bcast, .reduce | .calls > 30] | all
     mpi_run 3 "$SMALL" rooted_with_room
     assert_counter '[.bcast, .scatter, .gather | .calls] | @csv' 12,12,12
 }
+
+# Earlier releases of cailctl tune wrote that, and it does not ask for these collectives.
+@test "the same at a site with allreduce_min = 0" {
+    start_daemon tuning.allreduce_min=0
+    mpi_run 3 "$SMALL" rooted_with_room
+    assert_counter '[.bcast, .scatter, .gather | .calls] | @csv' 12,12,12
+}
