@@ -210,6 +210,29 @@ int cail_wait(struct cail_request *request);
 /* ---- For libraries built on CAIL ---- */
 
 /*
+ * One turn of cail_wait(), which returns as cail_test() does. The caller promises to take further
+ * turns until @request is finished, and to wait for nothing else meanwhile. When all ranks of a
+ * node wait in that way, they finish the call as quickly as a blocking one.
+ */
+int cail_wait_once(struct cail_request *request);
+
+/* What a rank does for its requests while it waits for something else. */
+enum cail_progress {
+    CAIL_PROGRESS_UNKNOWN,
+    /* It tests them. So a start may leave the copying of its input to the first test or wait. */
+    CAIL_PROGRESS_ALWAYS,
+    /* Nothing. So on one node, up to 4096 requests on shared memory that are not in place need no
+     * more of a rank than their start, and go on after the daemon has stopped or died. */
+    CAIL_PROGRESS_NEVER,
+};
+
+/* The same on all ranks, before the group's first request. */
+void cail_group_set_progress(struct cail_group *group, enum cail_progress progress);
+
+/* Whether all @bytes at @address are in shared memory that @group's calls need not copy. */
+bool cail_group_shares(struct cail_group *group, const void *address, size_t bytes);
+
+/*
  * cail_group_create() in steps, for an allgather that returns -EINPROGRESS instead of waiting.
  * Both wait for the local daemon, but for no other rank. cail_group_test() returns -EINPROGRESS
  * while the allgather does; any other value is the result and releases @formation.

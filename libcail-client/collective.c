@@ -223,7 +223,15 @@ int cail_ibcast(struct cail_group *group, void *buffer, size_t bytes, int root,
 
 int cail_test(struct cail_request *request)
 {
-    int r = request_test(request);
+    int r = request_poll(request, VISIT_TEST);
+    if (r != -EINPROGRESS)
+        free(request);
+    return r;
+}
+
+int cail_wait_once(struct cail_request *request)
+{
+    int r = request_poll(request, VISIT_WAIT);
     if (r != -EINPROGRESS)
         free(request);
     return r;

@@ -33,7 +33,11 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/memory/program_memory.c libcail-client/memory/program_memory.h \
 	libcail-client/stage/host_staging.c libcail-client/stage/host_staging.h \
 	libcail-client/stage/staging.c libcail-client/stage/staging.h \
+	libcail-client/submit/backlog.c libcail-client/submit/backlog.h \
+	libcail-client/submit/claims.c libcail-client/submit/claims.h \
 	libcail-client/submit/daemon.c libcail-client/submit/daemon.h \
+	libcail-client/submit/takeover.c libcail-client/submit/takeover.h \
+	libcail-client/stage/undo.c libcail-client/stage/undo.h \
 	libcail-client/submit/pending.c libcail-client/submit/pending.h \
 	libcail-client/submit/request.c libcail-client/submit/request.h
 libcail_client_libcail_client_la_LIBADD = proto/libreduce.la proto/libproto.la

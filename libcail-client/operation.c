@@ -204,6 +204,7 @@ static void lay_out(const struct cail_group *group, struct operation *operation,
 
 static void classify(struct arena *heap, struct block_hint *hint, struct buffer *buffer)
 {
+    buffer->unasked = false;
     if (buffer->blocks == 0) {
         buffer->address = NULL;
         buffer->shared = true;

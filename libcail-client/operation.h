@@ -12,6 +12,7 @@ struct buffer {
     struct blocks layout;
     bool shared;        /* it lies in the heap, */
     struct block block; /* in this block */
+    bool unasked;       /* shared by the malloc heap, not at the program's request */
     struct located where;
 };
 

@@ -155,7 +155,7 @@ struct cail_tuning {
     uint64_t alltoall_network_min; /* in place of alltoall_min, for groups that span nodes */
     uint64_t alltoall_network_max;
     uint64_t nprocs_threshold; /* accepted and reported; decides nothing */
-    /* A worker alone runs a non-blocking call; past this many ranks on a node it is slower. */
+    /* Where a worker alone runs a non-blocking call, it is slower past this many ranks a node. */
     uint64_t iallreduce_ranks_max;
     uint64_t ialltoall_ranks_max;
     uint64_t ibcast_ranks_max;
@@ -165,7 +165,7 @@ struct cail_tuning {
     uint64_t allreduce_network_min; /* in place of allreduce_min, for groups that span nodes */
     uint64_t allreduce_network_max;
     uint64_t recovery;    /* enum cail_recovery */
-    uint64_t set_limits;  /* bit i: field i is a size limit that someone has set */
+    uint64_t set_limits;  /* bit i: field i is a limit that someone has set */
     uint64_t collectives; /* to offload: bit i for enum cail_collective i */
 
     uint64_t reserved[1]; /* zero */

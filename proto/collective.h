@@ -151,12 +151,13 @@ static inline bool collective_exceeds_block_max(const struct collective *row,
     return block > most || size / 3 > most;
 }
 
-/* Its bit in the tuning's set_limits; 0 unless @role is a minimum or a limit between nodes. */
+/* Its bit in the tuning's set_limits; 0 unless @role is a minimum, a limit between nodes or one on
+ * ranks. */
 static inline uint64_t setting_limit_bit(const struct collective *row, enum setting_role role)
 {
     bool is_limit =
-        row->settings[role].key &&
-        (role == SETTING_MIN || role == SETTING_NETWORK_MIN || role == SETTING_NETWORK_MAX);
+        row->settings[role].key && (role == SETTING_MIN || role == SETTING_NETWORK_MIN ||
+                                    role == SETTING_NETWORK_MAX || role == SETTING_RANKS_MAX);
     return (uint64_t)is_limit << row->settings[role].offset / sizeof(uint64_t);
 }
 

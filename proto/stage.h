@@ -16,16 +16,20 @@ struct stage {
     char *area; /* of @bytes, from the caller */
 };
 
+static inline struct stage stage_plan_apart(struct extents extents, size_t length)
+{
+    const size_t output = round_up(extents.input * length, CACHE_LINE);
+    return (struct stage){ extents, length, output, output + extents.output * length, NULL };
+}
+
 static inline struct stage stage_plan(const struct collective *row, struct extents extents,
                                       size_t length)
 {
-    size_t input = extents.input * length;
     /* Only a transpose can trade blocks in place, and that needs even ones. */
-    bool overlaps = row->in_place && !(row->uneven && row->sources == EACH_RANK);
-    size_t output = overlaps ? 0 : round_up(input, CACHE_LINE);
-
-    return (struct stage){ extents, length, output,
-                           max_size(input, output + extents.output * length), NULL };
+    if (!row->in_place || (row->uneven && row->sources == EACH_RANK))
+        return stage_plan_apart(extents, length);
+    return (struct stage){ extents, length, 0, max_size(extents.input, extents.output) * length,
+                           NULL };
 }
 
 static inline struct blocks stage_input(const struct stage *stage)

@@ -2,6 +2,7 @@
 #include <stddef.h>
 
 #include "shim/describe/call.h"
+#include "shim/execute/nonblocking.h"
 #include "shim/execute/persistent.h"
 #include "shim/mpi/comm.h"
 #include "shim/mpi/construction.h"
@@ -97,6 +98,13 @@ LARGE_COUNT_COLLECTIVES(DEFINE_INIT, )
 #define COMPLETES(mpi, requests, ...)                                                              \
     !proxies_are_active() ? mpi(__VA_ARGS__) : ({                                                  \
         struct proxy *swapped = proxies_swap_in(requests(__VA_ARGS__));                            \
+        proxies_swap_out(swapped, mpi(__VA_ARGS__));                                               \
+    })
+#define AWAITS(mpi, requests, ...)                                                                 \
+    !proxies_are_active() && !nonblocking_any_queued() ? mpi(__VA_ARGS__) : ({                     \
+        struct proxy *swapped =                                                                    \
+            proxies_are_active() ? proxies_swap_in(requests(__VA_ARGS__)) : NULL;                  \
+        nonblocking_await(requests(__VA_ARGS__));                                                  \
         proxies_swap_out(swapped, mpi(__VA_ARGS__));                                               \
     })
 #define ONE(request, ...) 1, request

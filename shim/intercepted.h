@@ -88,9 +88,9 @@
     X(ON_PROXY, Start, , persistent_start, MPI_Request *)                                          \
     X(ON_PROXY, Startall, , persistent_start_all, int, MPI_Request *)                              \
     X(ON_PROXY, Request_free, , persistent_free, MPI_Request *)                                    \
-    X(COMPLETES, Wait, , ONE, MPI_Request *, MPI_Status *)                                         \
+    X(AWAITS, Wait, , ONE, MPI_Request *, MPI_Status *)                                         \
     X(COMPLETES, Waitany, , MANY, int, MPI_Request *, int *, MPI_Status *)                         \
-    X(COMPLETES, Waitall, , MANY, int, MPI_Request *, MPI_Status *)                                \
+    X(AWAITS, Waitall, , MANY, int, MPI_Request *, MPI_Status *)                                \
     X(COMPLETES, Waitsome, , MANY, int, MPI_Request *, int *, int *, MPI_Status *)                 \
     X(COMPLETES, Test, , ONE, MPI_Request *, int *, MPI_Status *)                                  \
     X(COMPLETES, Testany, , MANY, int, MPI_Request *, int *, int *, MPI_Status *)                  \

@@ -27,6 +27,8 @@ static const struct metric daemon_metrics[] = {
       .path = "stats.engine.host_chunks" },
     { "device_chunks_total", "Chunks that workers ran in device memory.",
       .path = "stats.engine.device_chunks" },
+    { "rank_chunks_total", "Chunks of non-blocking calls that the ranks ran themselves.",
+      .path = "stats.engine.rank_chunks" },
     { "packed_bytes_total", "Bytes that workers packed for other nodes, or unpacked.",
       .path = "stats.engine.packed_bytes" },
     { "work_area_bytes", "Memory held for schedules.", .path = "stats.engine.work_area_bytes" },

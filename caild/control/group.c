@@ -114,9 +114,10 @@ static struct pipeline *make_pipeline(struct group *group)
     if (!pipeline)
         return NULL;
     pipeline->owner = group;
+    const size_t processors = (size_t)sysconf(_SC_NPROCESSORS_ONLN);
     pipeline->crowded =
-        max_size(group->member_count, group->daemon->workers[0].engine.channel_count) >
-        (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+        max_size(group->member_count, group->daemon->workers[0].engine.channel_count) > processors;
+    pipeline->full = group->member_count >= processors;
     for (uint32_t i = 0; i < group->member_count; i++) {
         const struct membership *member = &group->members[i];
         pipeline->members[i] = (struct member){ .control = membership_control_block(member),

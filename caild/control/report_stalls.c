@@ -45,7 +45,8 @@ static bool find_assisted_wait(const struct group *group, struct stall *stall)
     if (!stall->waiter)
         return false;
     for (uint32_t i = 0; i < group->member_count; i++)
-        if (membership_control_block(&group->members[i])->waiting_since == 0)
+        if (membership_control_block(&group->members[i])->waiting_since == 0 &&
+            !group->pipeline->members[i].has_piece)
             add_late_member(stall, &group->members[i]);
     return true;
 }
@@ -111,16 +112,13 @@ static json_t *describe_stall(const struct group *group, const struct stall *sta
 static void add_stall(const struct group *group, bool ask_all, json_t *stalls)
 {
     struct stall stall = { .late = json_array(), .silent_hosts = json_array() };
-    bool waiting = find_assisted_wait(group, &stall);
 
-    if (!waiting) {
-        worker_enter(group->worker);
-        waiting = find_pipeline_wait(group, &stall);
-        ask_all &= stall.unasked_nodes > 0 && group->worker->engine.now - stall.since >= STALL_NS;
-        if (ask_all)
-            stalls_ask_all(group->pipeline);
-        worker_leave(group->worker, ask_all);
-    }
+    worker_enter(group->worker);
+    const bool waiting = find_assisted_wait(group, &stall) || find_pipeline_wait(group, &stall);
+    ask_all &= stall.unasked_nodes > 0 && group->worker->engine.now - stall.since >= STALL_NS;
+    if (ask_all)
+        stalls_ask_all(group->pipeline);
+    worker_leave(group->worker, ask_all);
 
     uint64_t now = clock_now();
     if (waiting && now > stall.since && now - stall.since >= STALL_NS)

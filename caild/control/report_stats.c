@@ -89,6 +89,7 @@ static json_t *describe_engines(struct daemon *daemon)
 {
     uint64_t host_chunks = 0;
     uint64_t device_chunks = 0;
+    uint64_t rank_chunks = 0;
     uint64_t packed_bytes = 0;
     uint64_t area_bytes = 0;
 
@@ -97,13 +98,15 @@ static json_t *describe_engines(struct daemon *daemon)
         worker_enter(&daemon->workers[i]);
         host_chunks += engine->counters.host_chunks;
         device_chunks += engine->counters.device_chunks;
+        rank_chunks += engine->counters.rank_chunks;
         packed_bytes += engine->counters.packed_bytes;
         area_bytes += engine->pool.total_bytes;
         worker_leave(&daemon->workers[i], false);
     }
-    return json_pack("{s:o, s:o, s:o, s:o}", "host_chunks", json_count(host_chunks),
-                     "device_chunks", json_count(device_chunks), "packed_bytes",
-                     json_count(packed_bytes), "work_area_bytes", json_count(area_bytes));
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "host_chunks", json_count(host_chunks),
+                     "device_chunks", json_count(device_chunks), "rank_chunks",
+                     json_count(rank_chunks), "packed_bytes", json_count(packed_bytes),
+                     "work_area_bytes", json_count(area_bytes));
 }
 
 static json_t *describe_each_gpu(const struct gpus_report *report)

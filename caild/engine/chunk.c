@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "caild/engine/guarded_write.h"
 #include "caild/engine/memory/bounce.h"
 #include "caild/engine/network/cells.h"
 #include "caild/engine/network/channels.h"
@@ -317,6 +318,8 @@ int chunk_deliver(struct chunk *chunk, struct error *err)
     chunk->stage = CHUNK_DELIVERING;
     if (chunk->pipeline->exchange) {
         r = cells_store(chunk, err);
+    } else if (guarded_write_applies(chunk)) {
+        r = guarded_write_run(chunk, err);
     } else if (chunk->call.algorithm == CAIL_DIRECT) {
         struct moves moves = chunk_moves(chunk);
         r = chunk_run(chunk, &moves, err);

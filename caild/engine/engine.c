@@ -166,7 +166,8 @@ uint64_t engine_prepare_sleep(struct engine *engine)
     TAILQ_FOREACH(pipeline, &engine->active, active_link) {
         if (!pipeline->dozing || pipeline_needs_polling(pipeline))
             return engine->now;
-        due = engine->now + TIMER_NS;
+        due = min_size(due, pipeline->pacing.due > engine->now ? pipeline->pacing.due
+                                                               : engine->now + TIMER_NS);
     }
     if (due == UINT64_MAX && (engine->pool.idle_bytes > 0 || engine->idle_chunks))
         due = engine->last_work + TRIM_AFTER_NS;

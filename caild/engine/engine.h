@@ -27,6 +27,7 @@ struct cts_table {
 
 struct engine_counters {
     uint64_t host_chunks, device_chunks;
+    uint64_t rank_chunks;   /* that the ranks ran in place of a worker */
     uint64_t packed_bytes;  /* moved between ranks' buffers and cells */
     uint64_t messages_sent; /* that carry payload */
 };

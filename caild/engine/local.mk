@@ -2,7 +2,9 @@ noinst_LTLIBRARIES += caild/engine/libengine.la
 caild_engine_libengine_la_SOURCES = \
 	caild/engine/chunk.c caild/engine/chunk.h \
 	caild/engine/engine.c caild/engine/engine.h \
+	caild/engine/guarded_copy.c caild/engine/guarded_write.c caild/engine/guarded_write.h \
 	caild/engine/inbox.c caild/engine/inbox.h \
+	caild/engine/pacing.c caild/engine/pacing.h \
 	caild/engine/pipeline.c caild/engine/pipeline.h \
 	caild/engine/plan.c caild/engine/plan.h \
 	caild/engine/rank_map.c caild/engine/rank_map.h \

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "caild/engine/chunk.h"
+#include "caild/engine/guarded_write.h"
 #include "caild/engine/network/channels.h"
 #include "caild/engine/network/stalls.h"
 #include "caild/engine/ring_reader.h"
@@ -32,6 +33,8 @@ static bool is_open(const struct pipeline *pipeline)
 int pipeline_start(struct pipeline *pipeline, struct engine *engine, struct error *err)
 {
     pipeline->engine = engine;
+    for (uint32_t i = 0; i < pipeline->member_count; i++)
+        pipeline->members[i].control->guarded = guarded_write_exists();
     if (pipeline->rank_map->layout.nodes > 1) {
         int r = channels_open(pipeline, err);
         if (r < 0)
@@ -161,17 +164,57 @@ static bool is_writing(const struct pipeline *pipeline)
     return pipeline->chunk_count > 0 && pipeline->chunks[0]->stage == CHUNK_DELIVERING;
 }
 
+/* Forget the chunks that were cut, and go on where the ranks have left @word. */
+static void follow_ranks(struct pipeline *pipeline, uint64_t word)
+{
+    const uint64_t chunks = (uint64_t)progress_past(word, pipeline->committed);
+
+    while (pipeline->chunk_count > 0)
+        chunk_release(pipeline->chunks[--pipeline->chunk_count]);
+    pipeline->engine->counters.rank_chunks += chunks;
+    pipeline->committed += chunks;
+    pipeline->pacing = (struct pacing){ 0 };
+    ring_reader_seek(pipeline, pipeline->committed);
+}
+
+/* Ranks run only host chunks on one node, and never one that a worker has begun. */
+static bool ranks_may_have_run(const struct pipeline *pipeline, uint64_t word)
+{
+    return !pipeline->exchange && !is_writing(pipeline) && !pipeline_needs_polling(pipeline) &&
+           progress_past(word, pipeline->committed) >= !progress_is_held(word);
+}
+
+/* As ring_reader_poll(). What it has read may be torn if the ranks have committed meanwhile. */
+static int poll_rings(struct pipeline *pipeline, bool *moved, struct error *err)
+{
+    for (int attempt = 0; attempt < PROGRESS_ATTEMPTS; attempt++) {
+        bool taken = false;
+        const int r = ring_reader_poll(pipeline, &taken, err);
+
+        atomic_thread_fence(memory_order_acquire);
+        const uint64_t word = pipeline_leader(pipeline)->progress;
+        if (progress_past(word, pipeline->committed) <= 0 || !ranks_may_have_run(pipeline, word)) {
+            *moved |= taken && attempt == 0;
+            return r;
+        }
+        follow_ranks(pipeline, word);
+    }
+    *moved = true;
+    return 0;
+}
+
 static bool cut_chunk(struct pipeline *pipeline)
 {
     struct chunk *chunk;
     struct error err;
     bool moved = false;
 
-    int r = ring_reader_poll(pipeline, &moved, &err);
+    int r = poll_rings(pipeline, &moved, &err);
     if (r > 0 &&
         pipeline->chunk_count <
             call_chunks_in_flight(&pipeline->call, &pipeline->rank_map->layout) &&
-        (pipeline->cause == CAIL_CAUSE_NONE || pipeline->cut < pipeline->stop_position)) {
+        (pipeline->cause == CAIL_CAUSE_NONE || pipeline->cut < pipeline->stop_position) &&
+        pacing_allows_chunk(pipeline)) {
         moved = true;
         r = chunk_cut(pipeline, &chunk, &err);
         if (r == 0) {
@@ -216,7 +259,11 @@ static bool deliver_first(struct pipeline *pipeline)
 
     if (starting) {
         if (!progress_begin_write(progress, chunk->position)) {
-            adopt_stop(pipeline);
+            const uint64_t word = *progress;
+            if (ranks_may_have_run(pipeline, word))
+                follow_ranks(pipeline, word);
+            else if (word != chunk->position << PROGRESS_SHIFT) /* or a takeover came and went */
+                adopt_stop(pipeline);
             return true;
         }
         r = chunk_deliver(chunk, &err);
@@ -253,7 +300,9 @@ static void halt(struct pipeline *pipeline)
         adopt_stop(pipeline);
     }
     /* Only a rank that writes garbage can make this fail, and that harms its own group. */
-    progress_try_stop(&leader->progress, word, pipeline->cause);
+    for (int i = 0; i < PROGRESS_ATTEMPTS; i++, word = leader->progress)
+        if (progress_try_stop(&leader->progress, word, pipeline->cause))
+            break;
     wake_ranks(pipeline);
     pipeline->state = PIPELINE_HALTED;
     channels_halt(pipeline);

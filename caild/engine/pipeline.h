@@ -6,6 +6,7 @@
 
 #include "caild/engine/engine.h"
 #include "caild/engine/memory/client_memory.h"
+#include "caild/engine/pacing.h"
 #include "caild/engine/rank_map.h"
 #include "proto/clock.h"
 
@@ -25,6 +26,7 @@ struct member {
     struct pipeline *pipeline;
 
     uint32_t head;
+    bool seeking; /* @head is out of date */
     bool has_piece;
     struct descriptor piece; /* checked, and not yet all in chunks */
 };
@@ -52,15 +54,18 @@ struct pipeline {
     struct pipeline_channels channels;
     enum pipeline_state state;
     bool crowded; /* its ranks, or the channels, outnumber the processors */
+    bool full;    /* its ranks leave no processor for a worker */
 
     struct call call;                       /* the one that is being cut */
     uint32_t posters;                       /* how many members post it: all, or one for all */
     size_t offset;                          /* in it; 0 between calls */
+    bool knows_offset;                      /* again, after a seek */
     uint64_t cut;                           /* the position of the next chunk; see progress.h */
     uint64_t committed;                     /* the position of the first chunk in flight */
     uint64_t first_arrival;                 /* when a rank posted the next call; 0 if none has */
     struct chunk *chunks[CHUNKS_IN_FLIGHT]; /* oldest first */
     unsigned chunk_count;
+    struct pacing pacing;
 
     enum cail_cause cause; /* set once a stop is wanted */
     struct error reason;

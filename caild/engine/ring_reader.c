@@ -2,15 +2,34 @@
 
 #include <errno.h>
 
-static bool piece_is_valid(const struct pipeline *pipeline, const struct member *member)
+/* After a seek, the first piece that is found tells how far its call has come. */
+static bool piece_follows(struct pipeline *pipeline, const struct member *member)
+{
+    const struct descriptor *piece = &member->piece;
+    size_t offset = piece->offset;
+
+    if (member->seeking) {
+        const size_t chunk = call_chunk_bytes(&piece->call, &pipeline->rank_map->layout);
+
+        offset = descriptor_offset_at(piece, chunk, pipeline->cut);
+        if (offset > piece->call.bytes || piece->offset > offset || offset % chunk != 0)
+            return false;
+        if (!pipeline->knows_offset) {
+            pipeline->call = piece->call;
+            pipeline->offset = offset;
+            pipeline->knows_offset = true;
+        }
+    }
+    return offset == pipeline->offset && (offset == 0 || call_equal(&piece->call, &pipeline->call));
+}
+
+static bool piece_is_valid(struct pipeline *pipeline, const struct member *member)
 {
     const struct descriptor *piece = &member->piece;
     const struct call *call = &piece->call;
     const struct layout *layout = &pipeline->rank_map->layout;
 
-    if (call_check(call, layout) < 0 || piece->offset != pipeline->offset)
-        return false;
-    if (piece->offset > 0 && !call_equal(call, &pipeline->call))
+    if (call_check(call, layout) < 0 || !piece_follows(pipeline, member))
         return false;
     if ((piece->send.table != 0 || piece->recv.table != 0) &&
         (!call_row(call)->uneven || call->algorithm != CAIL_DIRECT))
@@ -70,6 +89,26 @@ static int agree_on_call(struct pipeline *pipeline, struct error *err)
     return 1;
 }
 
+static bool take_piece(const struct pipeline *pipeline, struct member *member)
+{
+    struct control_block *control = member->control;
+
+    return member->seeking ? ring_seek(control->ring, RING_SLOTS, &control->tail, pipeline->cut,
+                                       &member->piece, &member->head)
+                           : ring_take(control, &member->head, &member->piece);
+}
+
+void ring_reader_seek(struct pipeline *pipeline, uint64_t position)
+{
+    pipeline->cut = position;
+    pipeline->offset = pipeline->first_arrival = 0;
+    pipeline->knows_offset = false;
+    for (uint32_t i = 0; i < pipeline->member_count; i++) {
+        pipeline->members[i].has_piece = false;
+        pipeline->members[i].seeking = true;
+    }
+}
+
 int ring_reader_poll(struct pipeline *pipeline, bool *moved, struct error *err)
 {
     struct member *latest = NULL;
@@ -78,10 +117,11 @@ int ring_reader_poll(struct pipeline *pipeline, bool *moved, struct error *err)
     for (uint32_t i = 0; i < pipeline->member_count; i++) {
         struct member *member = &pipeline->members[i];
         answer_ping(member->control);
-        if (!member->has_piece && ring_take(member->control, &member->head, &member->piece)) {
+        if (!member->has_piece && take_piece(pipeline, member)) {
             if (!piece_is_valid(pipeline, member))
                 return error_set(err, -EINVAL, "rank %u posted an invalid request", member->rank);
             member->has_piece = true;
+            member->seeking = false;
             latest = member;
         }
         complete &= member->has_piece;

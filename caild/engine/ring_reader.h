@@ -12,3 +12,6 @@ int ring_reader_poll(struct pipeline *pipeline, bool *moved, struct error *err);
 
 /* The next part of the pieces has gone into @chunk. */
 void ring_reader_consume(struct pipeline *pipeline, const struct chunk *chunk);
+
+/* Go on from @position, up to which the ranks have run the chunks themselves. */
+void ring_reader_seek(struct pipeline *pipeline, uint64_t position);

@@ -21,7 +21,8 @@ static bool would_decline(const struct rounds *rounds)
     const struct operation *operation = rounds->operation;
     const struct collective *row = rounds->row->declined_as ?: rounds->row;
 
-    if (!group->may_decline || operation->host_staged || group->layout.nodes > 1)
+    if (!group->may_decline || operation->host_staged || operation->nonblocking ||
+        group->layout.nodes > 1)
         return false;
     return operation->size >
                collective_setting(row, SETTING_PRIVATE_MAX, &group->tuning, UINT64_MAX) ||

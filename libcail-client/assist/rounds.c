@@ -6,8 +6,6 @@
 #include "libcail-client/assist/relay.h"
 #include "libcail-client/assist/window.h"
 
-/* Past this much data on the node, results would only push useful lines out of the cache. */
-#define STREAMING_NODE_BYTES (24 * MIB)
 /* While a rank would read this little from the others, it reduces everything: one step, not two. */
 #define WHOLE_BYTES_EACH KIB
 #define WHOLE_BYTES_MAX (13 * KIB)
@@ -96,7 +94,7 @@ bool rounds_plan(struct rounds *rounds, struct cail_group *group, struct operati
         .operation = operation,
         .row = call_row(call),
         .round = call->bytes,
-        .streaming = operation->size * group->local_size > STREAMING_NODE_BYTES,
+        .streaming = rounds_should_stream(group, operation),
     };
     if (call->algorithm == CAIL_DIRECT) {
         plan_one_node(rounds);

@@ -13,6 +13,8 @@
 /* What a rank stages in a round, so that its pair buffers stay in its core's cache. */
 #define ROUND_BYTES (512 * KIB)
 #define SLICE_MIN (4 * KIB)
+/* Past this much data on the node, results would only push useful lines out of the cache. */
+#define STREAMING_NODE_BYTES (24 * MIB)
 /* Above what an MPI sends without waiting for the receiver. Past this, one rank reduces too slowly.
  */
 #define EAGER_BYTES (8 * KIB)
@@ -33,6 +35,12 @@ struct rounds {
     bool may_share;           /* worth running in place, if every buffer is shared */
     bool streaming;           /* the buffers are too large to stay in cache */
 };
+
+static inline bool rounds_should_stream(const struct cail_group *group,
+                                        const struct operation *operation)
+{
+    return operation->size * group->local_size > STREAMING_NODE_BYTES;
+}
 
 /* The ranks whose input this one reads. */
 struct rank_range rounds_sources(const struct rounds *rounds);

@@ -129,13 +129,13 @@ bool scratch_take(struct cail_group *group, const struct scratch_needs *needs)
     struct cail_client *client = group->client;
 
     if (needs->half > group->half_bytes || needs->pair_buffer > group->pair_bytes ||
-        atomic_flag_test_and_set_explicit(&client->scratch_taken, memory_order_acquire))
+        !scratch_try_lock(client))
         return false;
     if (client->scratch_user != group)
         evict_user(client);
     if (!client->lost && reserve(group) && provide_window(client, needs->window))
         return true;
-    atomic_flag_clear_explicit(&client->scratch_taken, memory_order_release);
+    scratch_unlock(client);
     return false;
 }
 
@@ -145,16 +145,15 @@ void scratch_give_back(struct cail_group *group, uint32_t sequence)
 
     client->scratch_sequence = sequence;
     atomic_store_explicit(&client->scratch_user, group, memory_order_relaxed);
-    atomic_flag_clear_explicit(&client->scratch_taken, memory_order_release);
+    scratch_unlock(client);
 }
 
 void scratch_drop_freed_views(struct cail_client *client)
 {
-    if (!local_peers_in_view() ||
-        atomic_flag_test_and_set_explicit(&client->scratch_taken, memory_order_acquire))
+    if (!local_peers_in_view() || !scratch_try_lock(client))
         return;
     local_peers_drop_freed(client);
-    atomic_flag_clear_explicit(&client->scratch_taken, memory_order_release);
+    scratch_unlock(client);
 }
 
 void scratch_forget(struct cail_group *group)
@@ -163,11 +162,11 @@ void scratch_forget(struct cail_group *group)
 
     /* Whoever has the scratch area evicts this group before it waits for anything else. */
     while (client->scratch_user == group) {
-        if (atomic_flag_test_and_set_explicit(&client->scratch_taken, memory_order_acquire)) {
+        if (!scratch_try_lock(client)) {
             sched_yield();
             continue;
         }
         evict_user(client);
-        atomic_flag_clear_explicit(&client->scratch_taken, memory_order_release);
+        scratch_unlock(client);
     }
 }

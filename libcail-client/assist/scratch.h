@@ -25,6 +25,17 @@ void scratch_plan(struct cail_group *group, uint32_t ranks);
 int scratch_pin(struct cail_group *group, struct local_member *member, uint32_t ranks,
                 struct error *err);
 
+/* Enough to make and use views, but not to write the scratch area. */
+static inline bool scratch_try_lock(struct cail_client *client)
+{
+    return !atomic_flag_test_and_set_explicit(&client->scratch_taken, memory_order_acquire);
+}
+
+static inline void scratch_unlock(struct cail_client *client)
+{
+    atomic_flag_clear_explicit(&client->scratch_taken, memory_order_release);
+}
+
 bool scratch_take(struct cail_group *group, const struct scratch_needs *needs);
 
 /* With the scratch area taken. False while a link may still use the window for a failed call. */

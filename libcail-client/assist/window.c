@@ -121,12 +121,9 @@ static void post(const struct rounds *rounds, size_t index)
     struct extent chunk = chunk_at(rounds, index);
 
     daemon_post(group, &(struct descriptor){
-                           rounds->operation->call,
-                           chunk.offset,
-                           chunk.bytes,
-                           slot,
-                           slot,
-                           { window->offset, min_size(window->bytes, WINDOW_BYTES_MAX) } });
+                           rounds->operation->call, chunk.offset, chunk.bytes, slot, slot,
+                           .window = { (uint32_t)window->offset,
+                                       (uint32_t)min_size(window->bytes, WINDOW_BYTES_MAX) } });
     group->head = group->tail; /* No request remembers this piece. */
 }
 

@@ -8,6 +8,8 @@
 #include "libcail-client/assist/attach.h"
 #include "libcail-client/assist/scratch.h"
 #include "libcail-client/group/members.h"
+#include "libcail-client/submit/claims.h"
+#include "libcail-client/submit/daemon.h"
 #include "libcail-client/submit/request.h"
 #include "proto/clock.h"
 #include "proto/shm/futex.h"
@@ -61,6 +63,20 @@ bool cail_group_assists(const struct cail_group *group)
     return group->assist && group->layout.nodes == 1;
 }
 
+void cail_group_set_progress(struct cail_group *group, enum cail_progress progress)
+{
+    group->progress = progress;
+    group->overlaps = 1;
+    if (group_outlasts_daemon(group))
+        claims_prepare(group);
+}
+
+bool cail_group_shares(struct cail_group *group, const void *address, size_t bytes)
+{
+    return group->control->guarded &&
+           arena_find(group->client->heap, address, bytes, &(struct block_hint){ 0 });
+}
+
 void group_stop(struct cail_group *group, enum cail_cause cause, const char *reason)
 {
     struct control_block *leader = group->leader;
@@ -83,8 +99,7 @@ void group_stop(struct cail_group *group, enum cail_cause cause, const char *rea
     futex_wake(&leader->progress, &leader->progress_sleepers);
 
     /* The daemon must tell the other nodes. */
-    group->control->ping++;
-    client_ring_doorbell(client);
+    daemon_ping(group);
 }
 
 void cail_group_stop(struct cail_group *group, const char *message)

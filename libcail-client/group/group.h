@@ -33,6 +33,7 @@ struct local_member {
     char *exposed[EXPOSED_MAX];
     struct description described[EXPOSED_MAX]; /* which @exposed maps, */
     uint64_t removals;                         /* while the peer's count is still this */
+    struct descriptor piece;                   /* its next, as claims_survey() last found it */
 };
 
 /* A descriptor in the ring, as its owner remembers it. */
@@ -113,6 +114,13 @@ struct cail_group {
     uint32_t head, tail;
     size_t staged_bytes;
     uint64_t next_ping, ping_sent;
+    uint64_t still_since; /* when a wait or test first found that nothing had moved; else 0 */
+    enum cail_progress progress;
+    struct block undo, backlog; /* see struct control_block; either may be empty */
+    uint64_t word_at_last_test;
+    uint64_t claimed_end; /* this rank has done what it can of the claims that begin just before */
+    bool taking_over;     /* a thread is doing that, without the lock */
+    int overlaps;         /* positive while the program computes for long beside its calls */
 };
 
 static inline uint64_t group_progress(const struct cail_group *group)
@@ -124,6 +132,12 @@ static inline uint64_t group_progress(const struct cail_group *group)
 static inline bool group_has_stopped(const struct cail_group *group)
 {
     return progress_cause(group_progress(group)) != CAIL_CAUSE_NONE;
+}
+
+/* Whether its requests go on after the daemon has stopped it, or has gone. */
+static inline bool group_outlasts_daemon(const struct cail_group *group)
+{
+    return group->progress == CAIL_PROGRESS_NEVER && cail_group_assists(group);
 }
 
 /* Set the placement of @group, whose layout is known, from each rank's node. -ENOMEM. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "libcail-client/stage/undo.h"
 #include "proto/reduce/reduce.h"
 #include "proto/sizes.h"
 
@@ -83,6 +84,19 @@ static enum path path_of(const struct cail_request *request)
     return send_staged || recv_staged ? PATH_DAEMON_STAGED : PATH_DAEMON_SHARED;
 }
 
+/* A program that has not asked for shared memory must lose no more to a fault than without it. */
+static void protect_output(struct cail_request *request)
+{
+    struct cail_group *group = request->group;
+    const struct operation *operation = &request->operation;
+
+    request->guarded = request->recv.space == SPACE_HEAP && group->control->guarded &&
+                       operation->call.algorithm == CAIL_DIRECT &&
+                       (!operation_overwrites_input(operation) || undo_provide(group));
+    if (request->recv.space == SPACE_HEAP && operation->recv.unasked && !request->guarded)
+        request->recv = (struct reference){ .space = SPACE_STAGING };
+}
+
 void staging_bind(struct cail_request *request)
 {
     struct cail_group *group = request->group;
@@ -94,11 +108,14 @@ void staging_bind(struct cail_request *request)
         request->send = refer_to(group->client, &operation->send);
         request->recv = refer_to(group->client, &operation->recv);
     }
+    protect_output(request);
     if (request->tables.bytes > 0) {
         write_table(request, &operation->send, 0, &request->send);
         write_table(request, &operation->recv, operation->send.blocks, &request->recv);
     }
     operation->path = path_of(request);
+    request->claimable = cail_group_assists(group) && operation->call.algorithm == CAIL_DIRECT &&
+                         operation_on_host(operation) && request->tables.bytes == 0;
 }
 
 void staging_unbind(struct cail_request *request)
@@ -198,6 +215,34 @@ static int allocate_staging(struct piece *piece, struct error *err)
     return 0;
 }
 
+struct descriptor staging_describe(const struct piece *piece)
+{
+    const struct cail_request *request = piece->request;
+    const uint64_t end =
+        request->position + chunks_to_cover(piece->offset + piece->length, request->chunk);
+
+    return (struct descriptor){ request->operation.call,
+                                piece->offset,
+                                piece->length,
+                                locate_piece(request->send, piece, 0),
+                                locate_piece(request->recv, piece, stage_of(piece).output),
+                                .end = end & INT64_MAX,
+                                .claimable = request->claimable };
+}
+
+void staging_locate(const struct piece *piece, struct blocks *ret_input, struct blocks *ret_output)
+{
+    const struct cail_request *request = piece->request;
+    const struct stage stage = stage_of(piece);
+
+    *ret_input = request->send.space == SPACE_STAGING
+                     ? stage_input(&stage)
+                     : blocks_after(request->operation.send.layout, piece->offset);
+    *ret_output = request->recv.space == SPACE_STAGING
+                      ? stage_output(&stage)
+                      : blocks_after(request->operation.recv.layout, piece->offset);
+}
+
 int staging_load(struct cail_request *request, struct piece *ret_piece,
                  struct descriptor *ret_descriptor, struct error *err)
 {
@@ -206,7 +251,7 @@ int staging_load(struct cail_request *request, struct piece *ret_piece,
     struct piece piece = { request, request->posted, call->bytes - request->posted, { 0 } };
     int r = 0;
 
-    if (request->send.space == SPACE_STAGING || request->recv.space == SPACE_STAGING)
+    if (request_is_staged(request))
         r = allocate_staging(&piece, err);
     struct stage stage = stage_of(&piece);
     if (r == 0 && request->send.space == SPACE_STAGING)
@@ -218,12 +263,7 @@ int staging_load(struct cail_request *request, struct piece *ret_piece,
     }
 
     *ret_piece = piece;
-    *ret_descriptor = (struct descriptor){ *call,
-                                           piece.offset,
-                                           piece.length,
-                                           locate_piece(request->send, &piece, 0),
-                                           locate_piece(request->recv, &piece, stage.output),
-                                           { 0, 0 } };
+    *ret_descriptor = staging_describe(&piece);
     return 0;
 }
 

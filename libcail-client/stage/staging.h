@@ -8,7 +8,7 @@
 int staging_copy(const struct buffer *buffer, struct blocks to, struct blocks from, size_t bytes,
                  struct error *err);
 
-/* Set the request's references and path, and later release them. */
+/* Set the request's references and path, and later release them. Under the group's lock. */
 void staging_bind(struct cail_request *request);
 void staging_unbind(struct cail_request *request);
 
@@ -18,6 +18,11 @@ void staging_unbind(struct cail_request *request);
  */
 int staging_load(struct cail_request *request, struct piece *ret_piece,
                  struct descriptor *ret_descriptor, struct error *err);
+
+struct descriptor staging_describe(const struct piece *piece);
+
+/* Where an executor in this process finds @piece. */
+void staging_locate(const struct piece *piece, struct blocks *ret_input, struct blocks *ret_output);
 
 /* Copy out the first @length bytes of each block of @piece. */
 int staging_store(const struct piece *piece, size_t length, struct error *err);

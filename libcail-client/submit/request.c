@@ -2,14 +2,16 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <sys/socket.h>
 
 #include "libcail-client/failure.h"
 #include "libcail-client/stage/staging.h"
+#include "libcail-client/stage/undo.h"
+#include "libcail-client/submit/backlog.h"
+#include "libcail-client/submit/claims.h"
 #include "libcail-client/submit/daemon.h"
 #include "libcail-client/submit/pending.h"
+#include "libcail-client/submit/takeover.h"
 #include "proto/clock.h"
-#include "proto/process.h"
 #include "proto/shm/progress.h"
 #include "proto/sizes.h"
 
@@ -30,6 +32,7 @@ static void finish_first(struct cail_group *group, int result)
 
     STAILQ_REMOVE_HEAD(&group->requests, link);
     staging_unbind(request);
+    takeover_forget(request);
     request->result = result;
     if (result == 0)
         operation_count(group, &request->operation);
@@ -96,12 +99,24 @@ static bool place(struct cail_group *group, struct cail_request *request)
     return true;
 }
 
-static bool post(struct cail_group *group)
+/* With @held, the first request stages nothing more: a takeover may be near. */
+static bool may_post(const struct cail_request *request, enum visit visit, bool held)
+{
+    const struct cail_request *first = STAILQ_FIRST(&request->group->requests);
+
+    if (request->operation.failed)
+        return false;
+    if (request == first && first->awaited)
+        return !held;
+    return !request->lazy || (visit == VISIT_TEST && !first->awaited);
+}
+
+static bool post(struct cail_group *group, enum visit visit, bool held)
 {
     uint32_t before = group->tail;
 
     while (group->posting && group->tail - group->head < RING_SLOTS &&
-           place(group, group->posting)) {
+           place(group, group->posting) && may_post(group->posting, visit, held)) {
         struct cail_request *request = group->posting;
         struct descriptor descriptor;
         struct error err;
@@ -120,38 +135,6 @@ static bool post(struct cail_group *group)
     return group->tail != before;
 }
 
-/* 1 or 0. Negative if there is no telling: from another pid namespace, or before Linux 5.3. */
-static int daemon_is_alive(const struct cail_client *client)
-{
-    struct ucred peer;
-
-    if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) <
-        0)
-        return -errno;
-    return process_is_alive(peer.pid);
-}
-
-/*
- * Whether a daemon that was lost in mid-write may yet write @request's buffer; -EAGAIN to ask
- * again. A hang-up ends its own writes, but a GPU can run what it has queued until its process has
- * exited.
- */
-static int may_still_write(struct cail_request *request)
-{
-    const struct cail_client *client = request->group->client;
-
-    if (!client_hung_up(client))
-        return true;
-    int alive = daemon_is_alive(client);
-    if (alive == 0 || (alive < 0 && request->recv.space != SPACE_DEVICE))
-        return false;
-
-    uint64_t now = clock_now();
-    if (request->exit_deadline == 0)
-        request->exit_deadline = now + client->timeout_ns;
-    return now < request->exit_deadline ? -EAGAIN : alive > 0;
-}
-
 /* Fail every request of a stopped group. False while the daemon may be about to end a write. */
 static bool cancel_all(struct cail_group *group, uint64_t word)
 {
@@ -159,7 +142,7 @@ static bool cancel_all(struct cail_group *group, uint64_t word)
 
     if (!daemon_has_stopped(group, word))
         return false;
-    int may_write = word & PROGRESS_WRITING ? may_still_write(request) : false;
+    int may_write = word & PROGRESS_WRITING ? daemon_may_still_write(request) : false;
     if (may_write == -EAGAIN)
         return false;
     /* Only the first unfinished request can have been written to, once it is posted. */
@@ -170,33 +153,201 @@ static bool cancel_all(struct cail_group *group, uint64_t word)
         collect_piece(group, committed_of(&group->pieces[group->head % RING_SLOTS], word),
                       !may_write);
     group->posting = NULL;
+    /* Ranks that close the word may have written too, and they save nothing. */
+    if (touched && request->guarded && progress_holder(word) != HOLDER_CLOSED) {
+        undo_restore(request, progress_position(word));
+        touched = false;
+    }
+    undo_release(group, !may_write);
 
     for (; request; request = STAILQ_FIRST(&group->requests), touched = false) {
         const struct operation *operation = &request->operation;
         group_explain_stop(group, &request->failure);
         request->failure.finished_bytes = request->finished;
-        request->failure.buffer_unsafe = touched && may_write;
-        request->failure.input_lost =
-            (touched || request->copy_failed) && operation_overwrites_input(operation);
+        request->failure.buffer_unsafe = touched && may_write && !request->guarded;
+        request->failure.input_lost = (touched || request->copy_failed || request->overwritten) &&
+                                      operation_overwrites_input(operation);
         finish_first(group, -ECANCELED);
     }
     return true;
 }
 
-/* True if anything moved. The caller holds the group's lock. */
-static bool advance(struct cail_group *group, uint64_t word)
+static bool take_over(struct cail_group *group, uint64_t word, size_t offset)
 {
+    struct cail_request *request = STAILQ_FIRST(&group->requests);
+
+    if (!takeover_run(request, word, offset))
+        return request->no_takeover;
+    for (const struct piece *piece; group->head != group->tail;) {
+        piece = &group->pieces[group->head % RING_SLOTS];
+        if (piece->request != request)
+            break;
+        collect_piece(group, committed_of(piece, word), true);
+    }
+    if (group->posting == request)
+        group->posting = STAILQ_NEXT(request, link);
+    finish_first(group, 0);
+    return true;
+}
+
+static void make_wish(struct cail_group *group, enum wish wish)
+{
+    if (group->leader->wish == WISH_NONE) {
+        group->leader->wish = wish;
+        if (wish == WISH_GO_AHEAD)
+            daemon_ping(group);
+    }
+}
+
+/* A single test leaves the chunks to a worker, unless none has come since the test before. */
+static bool claim(struct cail_group *group, uint64_t word, enum visit visit,
+                  const struct survey *survey)
+{
+    const bool is_new = word != group->word_at_last_test;
+
+    group->word_at_last_test = word;
+    if (word & PROGRESS_WRITING) {
+        if (clock_now() >= group->client->next_map_attempt)
+            make_wish(group, WISH_STEP_ASIDE);
+        return false;
+    }
+    if (visit == VISIT_TEST && is_new && progress_holder(word) == HOLDER_NONE)
+        return false;
+
+    const int r = claims_run(group, word, survey);
+    if (r < 0)
+        make_wish(group, WISH_GO_AHEAD);
+    return r > 0;
+}
+
+/* Post, and do this rank's part in the work on the first request. The group has not stopped. */
+static bool take_part(struct cail_group *group, uint64_t word, enum visit visit)
+{
+    const struct cail_request *first = STAILQ_FIRST(&group->requests);
+
+    /* The daemon is about to stop the group. */
+    if (word & PROGRESS_SPOILED)
+        return false;
+    if (!first->claimable && !first->awaited)
+        return post(group, visit, false);
+    if (visit == VISIT_START)
+        return post(group, visit, first->awaited);
+
+    const struct survey survey = claims_survey(group, word);
+    const bool may_take_over = first->awaited && takeover_is_possible(first, survey.offset);
+    /* What is staged already is quicker to finish than to copy again. */
+    if (may_take_over && survey.all_await && visit == VISIT_WAIT &&
+        !(survey.claimable && survey.staged) && progress_holder(word) == HOLDER_NONE) {
+        if (!(word & PROGRESS_WRITING))
+            return take_over(group, word, survey.offset);
+        make_wish(group, WISH_STEP_ASIDE);
+    }
+    const bool moved = survey.claimable && claim(group, word, visit, &survey);
+    return post(group, visit,
+                may_take_over && (survey.all_await || (first->lazy && !survey.all_came))) ||
+           moved;
+}
+
+static bool may_carry_on(const struct cail_group *group, uint64_t word)
+{
+    const enum cail_cause cause = progress_cause(word);
+
+    return group_outlasts_daemon(group) && progress_holder(word) != HOLDER_CLOSED &&
+           (cause == CAIL_CAUSE_DRAINED || cause == CAIL_CAUSE_DAEMON_LOST);
+}
+
+static bool close_word(struct cail_group *group, uint64_t word)
+{
+    return !progress_is_held(word) &&
+           atomic_compare_exchange_strong(&group->leader->progress, &word, word | HOLDER_CLOSED);
+}
+
+/* Go on without the daemon. A rank that cannot closes the word, and all fail the same request. */
+static bool carry_on(struct cail_group *group, uint64_t word, enum visit visit)
+{
+    struct cail_request *first = STAILQ_FIRST(&group->requests);
+
+    if (!first->claimable || request_is_staged(first) || first->operation.failed || group->ended)
+        return close_word(group, word);
+    const bool moved = post(group, visit, false);
+    if (visit == VISIT_START || ((word & PROGRESS_WRITING) && !daemon_has_stopped(group, word)))
+        return moved;
+
+    const struct survey survey = claims_survey(group, word);
+    const int may_write = word & PROGRESS_WRITING ? daemon_may_still_write(first) : false;
+    if (!survey.all_posted || may_write == -EAGAIN)
+        return moved;
+    if (!survey.claimable || survey.staged || (may_write && !group->control->guarded) ||
+        (survey.in_place && call_row(&first->operation.call)->in_place &&
+         (word & (PROGRESS_WRITING | PROGRESS_SPOILED))))
+        return close_word(group, word) || moved;
+
+    const int r = claims_run(group, word, &survey);
+    return (r < 0 ? close_word(group, word) : r > 0) || moved;
+}
+
+static bool advance_first(struct cail_group *group, uint64_t word, enum visit visit)
+{
+    struct cail_request *first = STAILQ_FIRST(&group->requests);
+
+    place(group, first);
+    if (visit == VISIT_WAIT)
+        takeover_await(first);
+    if (progress_holder(word) == HOLDER_TAKEOVER)
+        return visit == VISIT_WAIT &&
+               take_over(group, word, (progress_position(word) - first->position) * first->chunk);
+    if (progress_cause(word) == CAIL_CAUSE_NONE)
+        return take_part(group, word, visit);
+    return may_carry_on(group, word) ? carry_on(group, word, visit) : cancel_all(group, word);
+}
+
+/* True if anything moved. The caller holds the group's lock. */
+static bool advance(struct cail_group *group, uint64_t word, enum visit visit)
+{
+    if (group->taking_over)
+        return false;
+
+    const struct cail_request *first = STAILQ_FIRST(&group->requests);
     bool moved = collect(group, word);
 
-    if (progress_cause(word) == CAIL_CAUSE_NONE)
-        moved |= post(group);
-    else if (!STAILQ_EMPTY(&group->requests))
-        moved |= cancel_all(group, word);
+    /* Whoever waited for the first need not be waiting for the next. */
+    if (!STAILQ_EMPTY(&group->requests))
+        moved |= advance_first(group, word,
+                               first == STAILQ_FIRST(&group->requests) ? visit : VISIT_START);
     if (moved)
-        group->next_ping = 0;
-    if (STAILQ_EMPTY(&group->requests))
+        group->next_ping = group->still_since = 0;
+    if (STAILQ_EMPTY(&group->requests)) {
+        undo_release(group, true);
         set_pending(group, false);
+    }
     return moved;
+}
+
+static bool has_lost_a_rank(struct cail_group *group, uint64_t word, uint64_t now)
+{
+    for (uint32_t local = 0; local < group->local_size; local++) {
+        const struct local_member *member = &group->members[local];
+
+        if (local_peer_has_gone(group, member->peer, group->still_since, now) ||
+            (member->control->left && !progress_is_held(word)))
+            return true;
+    }
+    return false;
+}
+
+/* When nothing has moved: look for a daemon that has gone, and for a rank that it cannot report. */
+static void watch(struct cail_group *group, uint64_t now)
+{
+    daemon_watch(group, now);
+    group->still_since = group->still_since ?: now;
+
+    const uint64_t word = group_progress(group);
+    if (progress_cause(word) == CAIL_CAUSE_NONE || STAILQ_EMPTY(&group->requests))
+        return;
+    if (progress_holder(word) == HOLDER_CLAIMS && has_lost_a_rank(group, word, now))
+        claims_abandon(group, word);
+    else if (may_carry_on(group, word) && has_lost_a_rank(group, word, now))
+        close_word(group, word);
 }
 
 static bool advance_next_pending(void)
@@ -205,7 +356,7 @@ static bool advance_next_pending(void)
 
     if (!group)
         return false;
-    bool moved = advance(group, group_progress(group));
+    bool moved = advance(group, group_progress(group), VISIT_TEST);
     pthread_mutex_unlock(&group->lock);
     return moved;
 }
@@ -219,6 +370,15 @@ bool requests_advance_all(void)
     return moved;
 }
 
+static void list_unposted(struct cail_group *group, struct cail_request *request)
+{
+    for (struct cail_request *each = group->posting; each; each = STAILQ_NEXT(each, link))
+        if (!place(group, each))
+            return;
+    if (request->claimable && !request_is_staged(request) && !request->operation.failed)
+        backlog_add(request);
+}
+
 static void enqueue(struct cail_request *request, struct cail_group *group,
                     const struct operation *operation)
 {
@@ -230,14 +390,19 @@ static void enqueue(struct cail_request *request, struct cail_group *group,
     request->exit_deadline = 0;
     request->result = -EINPROGRESS;
 
-    staging_bind(request);
+    request->awaited = request->no_takeover = request->overwritten = false;
+
     pthread_mutex_lock(&group->lock);
+    staging_bind(request);
+    takeover_predict(request);
     if (operation->nonblocking)
         set_pending(group, true);
     STAILQ_INSERT_TAIL(&group->requests, request, link);
     if (!group->posting)
         group->posting = request;
-    advance(group, group_progress(group));
+    advance(group, group_progress(group), VISIT_START);
+    if (group->posting && group_outlasts_daemon(group))
+        list_unposted(group, request);
     pthread_mutex_unlock(&group->lock);
 }
 
@@ -261,13 +426,13 @@ static int result_of(const struct cail_request *request)
     return request->result == -ECANCELED ? fail_as(-ECANCELED, &request->failure) : request->result;
 }
 
-int request_test(struct cail_request *request)
+int request_poll(struct cail_request *request, enum visit visit)
 {
     struct cail_group *group = request->group;
 
     pthread_mutex_lock(&group->lock);
-    if (request->result == -EINPROGRESS && !advance(group, group_progress(group)))
-        daemon_watch(group, clock_now());
+    if (request->result == -EINPROGRESS && !advance(group, group_progress(group), visit))
+        watch(group, clock_now());
     int r = result_of(request);
     pthread_mutex_unlock(&group->lock);
 
@@ -290,7 +455,7 @@ static void wait_for(struct cail_group *group, const struct cail_request *reques
 
     while (request ? request->result == -EINPROGRESS : !STAILQ_EMPTY(&group->requests)) {
         uint64_t word = group_progress(group);
-        if (advance(group, word)) {
+        if (advance(group, word, VISIT_WAIT)) {
             waiter = (struct waiter){ .gives_way = gives_way };
             continue;
         }
@@ -300,7 +465,7 @@ static void wait_for(struct cail_group *group, const struct cail_request *reques
                                    &leader->progress_sleepers);
         pthread_mutex_lock(&group->lock);
         if (paused)
-            daemon_watch(group, waiter.now);
+            watch(group, waiter.now);
     }
     pthread_mutex_unlock(&group->lock);
 }
@@ -321,5 +486,6 @@ void requests_abandon(struct cail_group *group)
 {
     pthread_mutex_lock(&group->lock);
     set_pending(group, false);
+    backlog_release(group);
     pthread_mutex_unlock(&group->lock);
 }

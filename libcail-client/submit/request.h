@@ -1,4 +1,7 @@
-/* Calls that the daemon runs: posted to the ring piece by piece, and collected in order. */
+/*
+ * Calls that are posted to the ring piece by piece, and collected in order. The daemon runs them,
+ * and on one node so do ranks that are free: see claims.h and takeover.h.
+ */
 #pragma once
 
 #include "libcail-client/operation.h"
@@ -17,8 +20,34 @@ struct cail_request {
     bool copy_failed;       /* on this rank alone, after the daemon had committed */
     uint64_t exit_deadline; /* for a daemon that has hung up in mid-write; 0 until then */
 
+    bool claimable;   /* as far as this rank's buffers go */
+    bool guarded;     /* the daemon's writes to the output can be cut off and undone */
+    bool lazy;        /* its input is not staged unless it has to be */
+    bool awaited;     /* this rank does nothing else until it has finished */
+    bool no_takeover; /* one was tried, and called off */
+    bool overwritten; /* in part, by one that failed */
+    uint64_t started; /* clock_now(), if it could be lazy; else 0 */
+
     int result; /* -EINPROGRESS at first */
     struct cail_failure failure;
+};
+
+static inline bool request_is_staged(const struct cail_request *request)
+{
+    return request->send.space == SPACE_STAGING || request->recv.space == SPACE_STAGING;
+}
+
+/* The position after its last chunk, once it has one. */
+static inline uint64_t request_end(const struct cail_request *request)
+{
+    return request->position + chunks_to_cover(request->operation.call.bytes, request->chunk);
+}
+
+/* Why a thread advances a group's requests. */
+enum visit {
+    VISIT_START,
+    VISIT_TEST,
+    VISIT_WAIT, /* and it will come back until the first has finished */
 };
 
 /* An unsized operation follows one that finds its size. */
@@ -29,7 +58,7 @@ void request_start(struct cail_request requests[REQUESTS_A_CALL], struct cail_gr
                    const struct operation *operation);
 
 /* Both return the request's result, with the thread's failure set from it. */
-int request_test(struct cail_request *request);
+int request_poll(struct cail_request *request, enum visit visit);
 int request_wait(struct cail_request *request);
 
 /* Wait until no request of @group is unfinished. */

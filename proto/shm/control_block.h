@@ -19,7 +19,8 @@
 #define MAILBOX_PAYLOAD 232
 #define OUTBOX_SLOT_BYTES 16384
 #define DOMAIN_RANKS_MAX 16
-#define RELAY_PAYLOAD 40 /* of each rank: what shares a cache line with its sequence number */
+#define UNDO_BYTES (256 << 10) /* a chunk of any buffer, on one node */
+#define RELAY_PAYLOAD 40       /* of each rank: what shares a cache line with its sequence number */
 /* Shorter waits are jitter, and are not added to a late rank's caused_wait_ns. */
 #define BLAME_NS 100000
 
@@ -54,8 +55,17 @@ struct descriptor {
      * the results there. The window's pages stay until its owner describes a larger one.
      */
     struct {
-        uint64_t offset, bytes;
+        uint32_t offset, bytes;
     } window;
+    uint64_t end : 63;      /* the position after its last chunk; see progress.h */
+    uint64_t claimable : 1; /* if all ranks say so, any of them can run it */
+};
+
+/* What the ranks ask of the daemon about chunks that are claimable. */
+enum wish {
+    WISH_NONE,
+    WISH_STEP_ASIDE, /* a rank is free to run them */
+    WISH_GO_AHEAD,   /* a rank is waiting, and cannot */
 };
 
 /* One step of an assisted call. Small data shares the flag's cache line. */
@@ -88,16 +98,22 @@ struct control_block {
     /* In the control block of the node's lowest rank only: see progress.h. */
     alignas(128) _Atomic uint64_t progress;
     _Atomic uint32_t progress_sleepers;
+    _Atomic uint32_t wish;
 
-    /* From the rank to the daemon. */
+    /* From the rank to the daemon, and to ranks that run its pieces. */
     alignas(64) _Atomic uint32_t tail;
     _Atomic uint32_t ping;
+    _Atomic uint32_t undo;    /* where its segment has UNDO_BYTES for the daemon, or 0 */
+    _Atomic uint32_t backlog; /* where its segment has a struct backlog, or 0 */
+    _Atomic uint64_t awaited; /* one more than the position of a call that it waits for */
 
     /* From the daemon to the rank. */
     alignas(64) _Atomic uint32_t asleep;
     _Atomic uint32_t pong;
     _Atomic uint32_t retired;  /* in the lowest rank's: nothing touches its window for this group */
     _Atomic uint32_t released; /* every member has left: the control block can be used again */
+    _Atomic uint32_t guarded;  /* see caild/engine/guarded_write.h */
+    _Atomic uint64_t undo_end; /* @undo has the input of the chunk that ends here */
 
     /* Between ranks, and seldom written. */
     alignas(64) _Atomic uint32_t mailbox_sleepers;
@@ -111,16 +127,28 @@ struct control_block {
     _Atomic uint64_t calls;         /* started */
     _Atomic uint64_t waiting_since; /* clock_now(), for an assisted call's late rank; else 0 */
 
+    alignas(64) _Atomic uint64_t slice; /* see libcail-client/submit/claims.c */
+
     struct mailbox mailboxes[MAILBOXES];
     struct descriptor ring[RING_SLOTS];
     struct error stop_reason; /* beside the progress word: written before a cause, if at all */
 };
 
+/* Word by word, since the owner may be writing the slot again. */
+static inline void descriptor_copy(struct descriptor *to, const struct descriptor *from)
+{
+    typedef uint64_t __attribute__((may_alias)) word;
+
+    for (size_t i = 0; i < sizeof(*to) / sizeof(word); i++)
+        __atomic_store_n((word *)to + i, __atomic_load_n((const word *)from + i, __ATOMIC_RELAXED),
+                         __ATOMIC_RELAXED);
+}
+
 /* The caller knows that the slot is free. True if it must ring the doorbell. */
 static inline bool ring_post(struct control_block *control, uint32_t *tail,
                              const struct descriptor *piece)
 {
-    control->ring[*tail % RING_SLOTS] = *piece;
+    descriptor_copy(&control->ring[*tail % RING_SLOTS], piece);
 
     /* Releases the slot to ring_take(). We store tail and then load asleep; the daemon stores
      * asleep and then loads tail. Both pairs are sequentially consistent, or each side could
@@ -135,8 +163,44 @@ static inline bool ring_take(struct control_block *control, uint32_t *head,
 {
     if (atomic_load(&control->tail) == *head)
         return false;
-    *ret_piece = control->ring[(*head)++ % RING_SLOTS];
-    /* Keep the compiler from reading the slot again in place of the copy. */
-    atomic_signal_fence(memory_order_seq_cst);
+    descriptor_copy(ret_piece, &control->ring[(*head)++ % RING_SLOTS]);
     return true;
+}
+
+/*
+ * For a reader that has not followed the ring: copy the oldest piece that ends after @position, and
+ * set *@ret_head past it, or past all if there is none. The copy is whole if @position has still
+ * not been committed afterwards.
+ */
+static inline bool ring_seek(const struct descriptor *ring, uint32_t slots,
+                             const _Atomic uint32_t *tail, uint64_t position,
+                             struct descriptor *ret_piece, uint32_t *ret_head)
+{
+    /* The owner cannot post more without a commit. */
+    for (uint32_t attempt = 0; attempt <= slots; attempt++) {
+        const uint32_t newest = atomic_load(tail);
+        uint32_t found = 0;
+
+        for (struct descriptor piece; found < slots; found++) {
+            descriptor_copy(&piece, &ring[(newest - 1 - found) % slots]);
+            if (piece.end <= position || (found > 0 && piece.end >= ret_piece->end))
+                break;
+            *ret_piece = piece;
+        }
+        atomic_thread_fence(memory_order_acquire);
+        *ret_head = newest - found + (found > 0);
+        if (atomic_load(tail) == newest)
+            return found > 0;
+    }
+    return false;
+}
+
+/* The offset in every block of the chunk at @position; SIZE_MAX unless @piece has that chunk. */
+static inline size_t descriptor_offset_at(const struct descriptor *piece, size_t chunk_bytes,
+                                          uint64_t position)
+{
+    const uint64_t chunks = chunks_to_cover(piece->length, chunk_bytes);
+    const uint64_t left = piece->end - position;
+
+    return left > 0 && left <= chunks ? piece->offset + (chunks - left) * chunk_bytes : SIZE_MAX;
 }

@@ -19,7 +19,7 @@
 
 /* Covers this file, control_block.h, counters.h, progress.h and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (6 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (8 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
 #define OUTBOXES_MAX 32 /* one for each of the first control blocks */

@@ -56,9 +56,7 @@ static void review(struct comm *comm, const struct mpi_call *call)
         small_calls_count(comm, row);
     if (!due && agreement_ignores(comm, call))
         return;
-    /* Acquire, with the decrement in dequeue(): the group is this thread's again. */
-    while (atomic_load_explicit(&comm->pending, memory_order_acquire) > 0)
-        nonblocking_idle(NULL);
+    nonblocking_drain(comm);
     agreement_review(comm, call, due);
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <search.h>
 #include <stdlib.h>
 
 #include "shim/close/closing.h"
@@ -49,6 +50,28 @@ struct operation {
 static STAILQ_HEAD(, operation) active = STAILQ_HEAD_INITIALIZER(active);
 static atomic_uint active_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The unfinished calls that are queued, in a tsearch() tree under that lock. */
+static void *by_handle;
+atomic_uint nonblocking_queued_count;
+
+/* This thread does nothing else until the calls of @comm up to @number have finished. */
+static _Thread_local struct awaited {
+    const struct comm *comm;
+    int64_t number;
+} awaited;
+
+static int compare_handles(const void *a, const void *b)
+{
+    const uintptr_t x = (uintptr_t)((const struct operation *)a)->handle;
+    const uintptr_t y = (uintptr_t)((const struct operation *)b)->handle;
+    return (x > y) - (x < y);
+}
+
+static bool is_awaited(const struct operation *operation)
+{
+    return operation->comm == awaited.comm && operation->number <= awaited.number;
+}
 
 static void add_active(struct operation *operation)
 {
@@ -194,7 +217,7 @@ static bool advance(struct operation *operation)
     }
 
     if (operation->phase == PHASE_OFFLOADED) {
-        r = cail_test(operation->request);
+        r = (is_awaited(operation) ? cail_wait_once : cail_test)(operation->request);
         if (r == -EINPROGRESS)
             return false;
         begin_closing(operation, r);
@@ -236,6 +259,10 @@ static void complete(struct operation *operation)
 {
     MPI_Request handle = operation->handle;
 
+    pthread_mutex_lock(&lock);
+    if (tdelete(operation, &by_handle, compare_handles))
+        nonblocking_queued_count--;
+    pthread_mutex_unlock(&lock);
     /* MPICH holds its own lock in a request's callbacks. Open MPI is now in its progress loop. */
     if (!FAMILY_ALWAYS_PROGRESSES)
         settle(operation);
@@ -262,6 +289,9 @@ int nonblocking_progress(void)
         if (!finished || !next)
             turns--;
         if (finished) {
+            /* A test would stage the next, which the program may be about to wait for. */
+            if (operation->comm == awaited.comm && operation->number == awaited.number)
+                turns = 0;
             complete(operation);
             completed++;
         }
@@ -275,6 +305,46 @@ void nonblocking_idle(void *unused)
     family_advance_mpi();
     if (!FAMILY_ALWAYS_PROGRESSES)
         nonblocking_progress();
+}
+
+static struct operation *find_queued(MPI_Request handle)
+{
+    struct operation key;
+
+    key.handle = handle;
+    pthread_mutex_lock(&lock);
+    struct operation **found = tfind(&key, &by_handle, compare_handles);
+    struct operation *operation = found ? *found : NULL;
+    if (operation)
+        awaited = (struct awaited){ operation->comm, operation->number };
+    pthread_mutex_unlock(&lock);
+    return operation;
+}
+
+/* From the last, since to wait for a call is to wait for all before it. */
+void nonblocking_await(int count, const MPI_Request *requests)
+{
+    const struct awaited outer = awaited;
+
+    for (int i = count - 1; requests && i >= 0; i--) {
+        const struct operation *operation = find_queued(requests[i]);
+
+        while (operation && !operation->state.complete)
+            if (nonblocking_progress() == 0)
+                family_advance_mpi();
+    }
+    awaited = outer;
+}
+
+void nonblocking_drain(const struct comm *comm)
+{
+    const struct awaited outer = awaited;
+
+    awaited = (struct awaited){ comm, INT64_MAX };
+    /* Acquire, with the decrement in dequeue(): the group is this thread's again. */
+    while (atomic_load_explicit(&comm->pending, memory_order_acquire) > 0)
+        nonblocking_idle(NULL);
+    awaited = outer;
 }
 
 static struct operation *operation_new(struct comm *comm, const struct mpi_call *call,
@@ -322,6 +392,10 @@ static int enqueue(struct operation *operation, MPI_Request *ret_request)
     start_request(operation, ret_request);
     pthread_mutex_lock(&comm->lock);
     operation->number = ++comm->started;
+    /* Without memory for that, a wait for it only tests. */
+    pthread_mutex_lock(&lock);
+    nonblocking_queued_count += tsearch(operation, &by_handle, compare_handles) != NULL;
+    pthread_mutex_unlock(&lock);
     comm->pending++;
     comm->queued = true;
     if (comm->last)

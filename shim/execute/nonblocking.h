@@ -27,3 +27,17 @@ int nonblocking_progress(void);
 
 /* For a rank that waits: advance those calls and the MPI library, which other ranks may need. */
 void nonblocking_idle(void *unused);
+
+extern atomic_uint nonblocking_queued_count;
+
+static inline bool nonblocking_any_queued(void)
+{
+    return __builtin_expect(
+        atomic_load_explicit(&nonblocking_queued_count, memory_order_relaxed) > 0, false);
+}
+
+/* Before MPI waits for all @requests: finish those that are offloaded, with the other ranks. */
+void nonblocking_await(int count, const MPI_Request *requests);
+
+/* Finish all of @comm's. */
+void nonblocking_drain(const struct comm *comm);

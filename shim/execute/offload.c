@@ -73,10 +73,26 @@ static int fit_own_block(struct offload *offload, const struct comm *comm,
     return MPI_SUCCESS;
 }
 
+static bool is_shared(const struct comm *comm, const struct buffer *buffer)
+{
+    return buffer->dense && cail_group_shares(comm->group, buffer->address, buffer->bytes);
+}
+
+/* Which buffers need a copy in shared memory. In place both do, so that no input is lost. */
+static struct extents unshared(const struct comm *comm, const struct mpi_call *call)
+{
+    const struct buffer *send = &call->send, *recv = &call->recv;
+    const bool in_place =
+        call->in_place || (send->address == recv->address && send->blocks * recv->blocks > 0);
+
+    return (struct extents){ in_place || !is_shared(comm, send) ? send->blocks : 0,
+                             in_place || !is_shared(comm, recv) ? recv->blocks : 0 };
+}
+
 static int prepare_even(struct offload *offload, const struct comm *comm,
                         const struct mpi_call *call)
 {
-    const bool whole = offload->copy_is_shared || needs_whole_copy(comm, call);
+    const bool whole = needs_whole_copy(comm, call);
     const struct extents copied = { whole || !call->send.dense ? call->send.blocks : 0,
                                     whole || !call->recv.dense || discards_output(call)
                                         ? call->recv.blocks
@@ -85,6 +101,10 @@ static int prepare_even(struct offload *offload, const struct comm *comm,
     offload->block_bytes = call->offloaded.count * type_size(call->offloaded.type);
     if (call->send.bytes * call->recv.blocks != call->recv.bytes * call->send.blocks)
         return fit_own_block(offload, comm, call);
+    if (offload->copy_is_shared) {
+        const struct stage stage = stage_plan_apart(unshared(comm, call), offload->block_bytes);
+        return stage.bytes > 0 ? make_copy(offload, call, stage) : MPI_SUCCESS;
+    }
     return copied.input + copied.output == 0
                ? MPI_SUCCESS
                : make_copy(offload, call,

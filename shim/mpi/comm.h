@@ -44,6 +44,7 @@ struct comm {
     bool defers;        /* completion checks, if it has a private communicator */
     bool queues;        /* non-blocking calls of a size to offload */
     int max_local_size; /* 0 until a group has been formed */
+    bool assists;       /* cail_group_assists(), of the last group that a blocking call formed */
     struct size_range offloaded[CAIL_COLLECTIVE_COUNT];
     uint64_t small_end[CAIL_COLLECTIVE_COUNT]; /* small calls are offloaded below this size */
     bool small_calls_want_group;

@@ -234,6 +234,8 @@ static void form_group(struct agreement *agreement)
     connection_note_formation(r == 0, agreement->seconds_forming);
     if (r == 0) {
         comm->nodes = cail_group_nodes(comm->group);
+        cail_group_set_progress(comm->group, FAMILY_ALWAYS_PROGRESSES ? CAIL_PROGRESS_ALWAYS
+                                                                      : CAIL_PROGRESS_NEVER);
         return;
     }
     log_warning(WARNING_OUTAGE, comm->rank == 0 && !agreement->ballot.warned,
@@ -294,6 +296,7 @@ static void equip(struct agreement *agreement, bool for_blocking, bool for_nonbl
         return;
 
     comm->max_local_size = cail_group_widest(comm->group);
+    comm->assists = cail_group_assists(comm->group);
     ranges_set(comm);
     bool for_deferring = comm->defers && comm->nodes > 1 && !ballot->privates_unused;
     if (((for_nonblocking && can_queue(comm)) || for_deferring) && !has_private &&

@@ -14,6 +14,9 @@
 #include "shim/route/connection.h"
 #include "shim/route/small_calls.h"
 
+/* Below this, a request costs about what the call gains. */
+#define NONBLOCKING_BYTES_MIN (32 * KIB)
+
 /* Between two groups, the root's group takes no other part, and a reduce-scatter spans the local
  * one. */
 static struct extents extents_between_groups(const struct comm *comm, const struct mpi_call *call)
@@ -172,19 +175,38 @@ static uint64_t limit_of(const struct comm *comm, const struct mpi_call *call,
     return collective_setting(mpi_call_row(call), role, &comm->tuning, UINT64_MAX);
 }
 
-static bool too_wide_for_nonblocking(const struct comm *comm, const struct mpi_call *call)
-{
-    uint64_t max_local_size = comm->max_local_size > 0 ? (uint64_t)comm->max_local_size : 1;
-
-    return max_local_size > limit_of(comm, call, SETTING_RANKS_MAX) &&
-           !collective_has_no_limits(mpi_call_row(call), &comm->tuning);
-}
-
 bool route_may_be_declined(const struct comm *comm, const struct mpi_call *call)
 {
     return call->size > limit_of(comm, call, SETTING_PRIVATE_MAX) ||
            collective_exceeds_block_max(mpi_call_row(call), &comm->tuning, call->offloaded.count,
                                         call->size);
+}
+
+/*
+ * Whether it gains at any number of ranks, because they share its work. An MPI that does not always
+ * progress needs copies of the buffers, which only a reduction makes up for.
+ */
+static bool ranks_share_work(const struct comm *comm, const struct mpi_call *call)
+{
+    return comm->assists && call->size >= NONBLOCKING_BYTES_MIN &&
+           !route_may_be_declined(comm, call) &&
+           !(collective_has_root(mpi_call_row(call)) &&
+             collective_has_blocks(mpi_call_row(call))) &&
+           (FAMILY_ALWAYS_PROGRESSES || call->collective == CAIL_ALLREDUCE);
+}
+
+static bool too_wide_for_nonblocking(const struct comm *comm, const struct mpi_call *call)
+{
+    const struct collective *row = mpi_call_row(call);
+    const uint64_t max_local_size = comm->max_local_size > 0 ? (uint64_t)comm->max_local_size : 1;
+    const bool is_set = comm->tuning.set_limits & setting_limit_bit(row, SETTING_RANKS_MAX);
+
+    if (collective_has_no_limits(row, &comm->tuning) || (!is_set && ranks_share_work(comm, call)))
+        return false;
+    /* Its rescue would wait for a rank that is busy in another MPI call. */
+    if (!is_set && !FAMILY_ALWAYS_PROGRESSES && !comm->assists && comm->max_local_size > 0)
+        return true;
+    return max_local_size > limit_of(comm, call, SETTING_RANKS_MAX);
 }
 
 static enum cail_bypass reason_not_covered(const struct comm *comm, const struct mpi_call *call)

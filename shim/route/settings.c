@@ -133,8 +133,7 @@ static void read_environment(void)
     if (job.tuning.allreduce_network_min == UNSET)
         job.tuning.allreduce_network_min = job.tuning.allreduce_min;
     job.alloc_mem_max = read_value(ALLOC_MEM_MAX, ALLOC_MEM_MAX_DEFAULT);
-    job.nonblocking =
-        read_value(NONBLOCKING, FAMILY_ALWAYS_PROGRESSES || settings_offload_all(&job.tuning));
+    job.nonblocking = read_value(NONBLOCKING, true);
 }
 
 void settings_fix(void)

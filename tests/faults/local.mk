@@ -18,7 +18,7 @@ tests_faults_simulation_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=sched_yield,--
 	-Wl,--wrap=eventfd_write,--wrap=call_chunk_bytes,--wrap=waiter_pause,--wrap=host_run \
 	-Wl,--wrap=pending_add,--wrap=pending_remove,--wrap=copy_large,--wrap=epoll_wait \
 	-Wl,--wrap=getsockopt,--wrap=mapping_init,--wrap=mapping_done,--wrap=fallocate \
-	-Wl,--wrap=client_call,--wrap=chunks_within
+	-Wl,--wrap=client_call,--wrap=chunks_within,--wrap=guarded_copy
 
 EXTRA_DIST += \
 	tests/faults/bare.c tests/faults/bare.h \

@@ -79,6 +79,7 @@ static void start_share(struct node *node, struct job *job, struct share *share)
     share->started = true;
     share->pipeline = pipeline_new((uint64_t)(job - world.jobs), &share->account, &share->rank_map);
     check(share->pipeline, "no memory");
+    share->pipeline->full = job->full;
     for (uint32_t i = 0; i < share->width; i++) {
         struct rank *rank = share->ranks[i];
         share->pipeline->members[i] = (struct member){ .control = rank->group.control,

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "libcail-client/assist/ahead.h"
+#include "libcail-client/submit/request.h"
 #include "proto/shm/progress.h"
 #include "proto/types.h"
 #include "tests/faults/sim/world.h"
@@ -72,13 +73,20 @@ static bool cause_is_possible(const struct job *job, enum cail_cause cause)
 static void check_failure(const struct rank *rank, const struct attempt *attempt)
 {
     const struct cail_failure *failure = &attempt->failure;
-    bool touched = rank->job->has_dead_rank ||
-                   (group_progress(&rank->group) & (PROGRESS_WRITING | PROGRESS_SPOILED));
+    const uint64_t word = group_progress(&rank->group);
+    bool touched = rank->job->has_dead_rank || (word & (PROGRESS_WRITING | PROGRESS_SPOILED));
 
     check(attempt->result == -ECANCELED, "%s", failure->message);
     check(cause_is_possible(rank->job, failure->cause), "rank %u was stopped for %s: %s",
           rank->group.rank, cause_name(failure->cause), failure->message);
     check(touched || !(failure->input_lost || failure->buffer_unsafe), "a false alarm");
+    if (attempt->call.algorithm == CAIL_DIRECT && rank->group.control->guarded) {
+        check(!failure->buffer_unsafe, "a guarded buffer is unsafe");
+        check(!failure->input_lost || rank->job->has_dead_rank ||
+                  progress_holder(word) == HOLDER_CLOSED,
+              "a guarded input was lost");
+        tally.undone += rank->group.control->undo_end == progress_position(word) + 1;
+    }
     values_check(rank, attempt, failure->finished_bytes,
                  attempt->send == attempt->recv ? !failure->input_lost : !touched);
     tally.cancelled[failure->cause]++;
@@ -117,12 +125,33 @@ static void check_barrier(const struct rank *rank, const struct attempt *attempt
               rank->group.rank, other->group.rank);
 }
 
+/* Some ranks test for a while, or until the end, and compute in between. */
+static int finish_request(struct rank *rank, struct cail_request *request)
+{
+    struct cail_group *group = &rank->group;
+    const uint64_t claimed_end = group->claimed_end;
+    const uint32_t sequence = group->sequence;
+    const bool stopped = group_has_stopped(group);
+    int r = -EINPROGRESS;
+
+    for (uint32_t tests = draw(2) * draw(40); tests > 0 && r == -EINPROGRESS; tests--) {
+        rank_pause(soon(), (struct wait){ 0 });
+        r = cail_test(request);
+    }
+    if (r == -EINPROGRESS)
+        r = cail_wait(request);
+    tally.claimed += r == 0 && group->claimed_end != claimed_end;
+    tally.taken_over += r == 0 && group->sequence != sequence;
+    tally.carried_on += r == 0 && group->claimed_end != claimed_end && stopped;
+    return r;
+}
+
 static void finish_call(struct rank *rank)
 {
     struct attempt *attempt = &rank->attempts[rank->finished];
 
     if (attempt->request) {
-        attempt->result = cail_wait(attempt->request);
+        attempt->result = finish_request(rank, attempt->request);
         attempt->request = NULL;
         attempt->failure = *cail_last_failure();
     }

@@ -6,6 +6,7 @@
 #include "libcail-client/assist/rounds.h"
 #include "libcail-client/assist/scratch.h"
 #include "libcail-client/group/members.h"
+#include "libcail-client/submit/backlog.h"
 #include "tests/faults/sim/world.h"
 
 #define STACK_BYTES ((size_t)128 << 10)
@@ -107,6 +108,9 @@ void rank_meet_members(struct rank *rank)
                                other->group.control_index, share->width, &err) == 0,
               "%s", err.text);
     }
+    group->progress = rank->job->progress;
+    group->overlaps = (int)draw(2);
+    rank->client.processors = rank->job->full ? share->width : 2 * RANKS_MAX;
 }
 
 void rank_pause(uint64_t due, struct wait wait)
@@ -162,10 +166,12 @@ void rank_done(struct rank *rank)
     if (!rank->dead && free_staging(rank))
         check(values_are_reused(free_staging(rank), REUSED_STAGING_BYTES),
               "free staging was written");
-    check(rank->dead || rank->client.lost || rank->client.window_holder || free_staging(rank),
+    check(rank->dead || rank->client.lost || rank->client.window_holder ||
+              rank->group.backlog.bytes > 0 || free_staging(rank),
           "staging has leaked");
     check(rank->dead || rank->client.staged_bytes == 0, "staging is still counted");
 
+    backlog_release(&rank->group);
     attach_forget(&rank->group);
     members_release(&rank->group);
     local_peer_done(&rank->client.self);

@@ -90,8 +90,10 @@ static void draw_job(struct job *job)
     job->assist = draw(3) > 0;
     job->outboxes = job->assist && job->layout.nodes == 1 && draw(4) > 0;
     job->all_shared = draw(3) == 0;
+    job->progress = (enum cail_progress)draw(CAIL_PROGRESS_NEVER + 1);
+    job->full = draw(4) == 0;
     for (unsigned i = 0; i < job->call_count; i++) {
-        job->blocking[i] = draw(3) > 0;
+        job->blocking[i] = draw(job->layout.nodes == 1 ? 2 : 3) > 0;
         job->calls[i] = draw_call(&job->layout, job->assist && job->blocking[i]);
     }
     if (draw(16) == 0)

@@ -142,6 +142,20 @@ static void freeze_if_wanted(void)
     }
 }
 
+void __real_guarded_copy(void *to, const void *from, size_t bytes, const _Atomic uint64_t *word,
+                         uint64_t expected);
+
+void __wrap_guarded_copy(void *to, const void *from, size_t bytes, const _Atomic uint64_t *word,
+                         uint64_t expected)
+{
+    const size_t first = draw(bytes + 1);
+
+    __real_guarded_copy(to, from, first, word, expected);
+    freeze_if_wanted();
+    __real_guarded_copy((char *)to + first, (const char *)from + first, bytes - first, word,
+                        expected);
+}
+
 static int run_later(struct executor *executor, const struct moves *moves)
 {
     freeze_if_wanted();

@@ -99,6 +99,8 @@ struct job {
     unsigned call_count;
     unsigned mismatched_call; /* or CALLS_MAX */
     bool all_shared;          /* some ways to run a call need every rank's buffers in the heap */
+    bool full;                /* no processor is left for a worker */
+    enum cail_progress progress;
     bool assist, outboxes, has_root, has_late_rank, has_dead_rank, formed, abandoned;
     unsigned causes; /* a bit for each one that a rank may see */
     struct rank ranks[RANKS_MAX];
@@ -140,6 +142,7 @@ struct tally {
     uint64_t runs, steps, completed[CAIL_ALGORITHM_COUNT], cancelled[CAIL_CAUSE_COUNT];
     uint64_t assisted, combined, partial, unsafe, equal_drains, unmappable;
     uint64_t later_channel_messages, uneven, by_outbox;
+    uint64_t claimed, taken_over, carried_on, undone;
 };
 
 extern struct world world;

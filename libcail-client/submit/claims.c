@@ -1,0 +1,279 @@
+#include "libcail-client/submit/claims.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "libcail-client/assist/rounds.h"
+#include "libcail-client/stage/staging.h"
+#include "libcail-client/submit/backlog.h"
+#include "proto/shm/futex.h"
+#include "proto/shm/progress.h"
+
+/* Few enough that a test returns soon even if it runs every slice. */
+#define CLAIMED_CHUNKS 4
+/* Staging is mapped in few parts, since each takes a request to the daemon. */
+#define STAGING_VIEW_BYTES (16 * MIB)
+
+/* A slice word: one more than the position of the last claims, who claimed it, and SLICE_DONE. */
+#define SLICE_DONE UINT64_C(1)
+#define SLICE_RANK_SHIFT 1
+#define SLICE_POSITION_SHIFT 11
+_Static_assert(NODE_RANKS_MAX << SLICE_RANK_SHIFT <= 1 << SLICE_POSITION_SHIFT,
+               "no room for a rank");
+
+static bool find_piece(struct cail_group *group, struct local_member *member, uint64_t position,
+                       size_t chunk)
+{
+    const struct control_block *control = member->control;
+    uint32_t head;
+
+    if (ring_seek(control->ring, RING_SLOTS, &control->tail, position, &member->piece, &head))
+        return true;
+    return member->rank != group->rank && backlog_seek(group, member, position) &&
+           descriptor_offset_at(&member->piece, chunk, position) != SIZE_MAX;
+}
+
+static void note_piece(struct survey *survey, const struct cail_request *request,
+                       const struct descriptor *piece, uint64_t position)
+{
+    survey->claimable &= piece->claimable && call_equal(&piece->call, &request->operation.call) &&
+                         descriptor_offset_at(piece, request->chunk, position) == survey->offset;
+    survey->length = min_size(survey->length, piece->offset + piece->length - survey->offset);
+    survey->staged |= piece->send.space == SPACE_STAGING || piece->recv.space == SPACE_STAGING;
+    survey->in_place |= piece->send.space == piece->recv.space &&
+                        piece->send.offset == piece->recv.offset && piece->send.space != SPACE_NONE;
+}
+
+struct survey claims_survey(struct cail_group *group, uint64_t word)
+{
+    const struct cail_request *request = STAILQ_FIRST(&group->requests);
+    const uint64_t position = progress_position(word);
+    struct survey survey = { .offset = (position - request->position) * request->chunk,
+                             .length = CLAIMED_CHUNKS * request->chunk,
+                             .all_await = true,
+                             .all_came = true,
+                             .all_posted = true,
+                             .claimable = true };
+
+    for (uint32_t local = 0; local < group->local_size && survey.all_came; local++) {
+        struct local_member *member = &group->members[local];
+        const bool awaits = member->control->awaited == request->position + 1;
+        const bool posted = find_piece(group, member, position, request->chunk);
+
+        survey.all_await &= awaits;
+        survey.all_came &= awaits || posted;
+        survey.all_posted &= posted;
+        if (posted)
+            note_piece(&survey, request, &member->piece, position);
+    }
+    /* After a commit, the pieces may have been torn. */
+    if (progress_position(group_progress(group)) != position)
+        return (struct survey){ .offset = survey.offset };
+    survey.claimable &= survey.all_posted;
+    return survey;
+}
+
+bool claims_map(struct cail_group *group, const struct local_member *member, struct extent part)
+{
+    const size_t unit = part.offset < HEAP_OFFSET ? STAGING_VIEW_BYTES : (size_t)getpagesize();
+    const size_t base = part.offset < HEAP_OFFSET ? SEGMENT_STAGING : HEAP_OFFSET;
+    const size_t first = base + (part.offset - base) / unit * unit;
+    size_t end = first + round_up(extent_end(part) - first, unit);
+
+    if (part.offset < HEAP_OFFSET)
+        end = min_size(end, HEAP_OFFSET);
+    return local_peer_map(group, member->peer, (struct extent){ first, end - first });
+}
+
+void claims_prepare(struct cail_group *group)
+{
+    if (!scratch_try_lock(group->client))
+        return;
+    for (uint32_t local = 0; local < group->local_size; local++)
+        if (local != group->local_rank && !group->members[local].peer->keeps_heap_fd)
+            claims_map(group, &group->members[local], (struct extent){ HEAP_OFFSET, 1 });
+    scratch_unlock(group->client);
+}
+
+/* One buffer of another rank's piece. */
+struct remote_buffer {
+    struct extent part;
+    size_t stride;
+};
+
+static struct remote_buffer remote_buffer(const struct descriptor *piece, struct reference where,
+                                          size_t blocks)
+{
+    const bool staged = where.space == SPACE_STAGING;
+    const size_t stride = staged ? piece->length : piece->call.bytes;
+
+    return (struct remote_buffer){ { (staged ? 0 : HEAP_OFFSET) + where.offset,
+                                     blocks > 0 ? (blocks - 1) * stride + piece->length : 0 },
+                                   stride };
+}
+
+static bool locate_remote(struct cail_group *group, const struct local_member *member,
+                          struct extents extents, struct blocks ret_sides[2])
+{
+    const struct descriptor *piece = &member->piece;
+    const struct remote_buffer sides[] = { remote_buffer(piece, piece->send, extents.input),
+                                           remote_buffer(piece, piece->recv, extents.output) };
+
+    /* First both, since one may move the other. */
+    for (size_t i = 0; i < 2; i++)
+        if (sides[i].part.bytes > 0 && !claims_map(group, member, sides[i].part))
+            return false;
+    for (size_t i = 0; i < 2; i++)
+        if (sides[i].part.bytes > 0)
+            ret_sides[i] = (struct blocks){ local_peer_address(member->peer, sides[i].part.offset),
+                                            sides[i].stride, NULL };
+    return true;
+}
+
+/* The moves of all that @survey has found, on the group's sources and targets. */
+static bool find_moves(struct cail_group *group, const struct survey *survey,
+                       struct moves *ret_moves)
+{
+    const struct operation *operation = &STAILQ_FIRST(&group->requests)->operation;
+    const struct call *call = &operation->call;
+    struct moves moves = { { group->sources, 0, call_row(call)->sources == EACH_RANK, NULL },
+                           { group->targets, 0, call_row(call)->targets == EACH_RANK, NULL },
+                           .type = call->type,
+                           .op = call->op };
+
+    for (uint32_t local = 0; local < group->local_size; local++) {
+        const struct local_member *member = &group->members[local];
+        const struct extents extents = call_extents(call, &group->layout, local);
+        const size_t skip = survey->offset - member->piece.offset;
+        struct blocks sides[2] = { 0 };
+
+        if (local == group->local_rank)
+            staging_locate(&group->pieces[group->head % RING_SLOTS], &sides[0], &sides[1]);
+        else if (!locate_remote(group, member, extents, sides))
+            return false;
+        if (extents.input > 0)
+            group->sources[moves.sources.count++] = blocks_after(sides[0], skip);
+        if (extents.output > 0)
+            group->targets[moves.targets.count++] = blocks_after(sides[1], skip);
+    }
+    if (!survey->staged && rounds_should_stream(group, operation))
+        moves.streamed_targets = moves.targets.count;
+    *ret_moves = moves;
+    return true;
+}
+
+static void run_slice(struct cail_group *group, struct moves *moves, size_t *at,
+                      struct extent slice)
+{
+    /* The difference may wrap, as a rank's first slice need not be the lowest. */
+    const ptrdiff_t step = (ptrdiff_t)(slice.offset - *at);
+
+    for (size_t i = 0; i < moves->sources.count; i++)
+        group->sources[i].base += step;
+    for (size_t i = 0; i < moves->targets.count; i++)
+        group->targets[i].base += step;
+    *at = slice.offset;
+    moves->bytes = slice.bytes;
+    host_run(moves);
+}
+
+static uint64_t claim_of(const struct cail_group *group, uint64_t position)
+{
+    return (position + 1) << SLICE_POSITION_SHIFT | (uint64_t)group->local_rank << SLICE_RANK_SHIFT;
+}
+
+/* False if another rank has been quicker. */
+static bool claim(_Atomic uint64_t *slice, uint64_t mine)
+{
+    uint64_t seen = *slice;
+
+    return seen >> SLICE_POSITION_SHIFT < mine >> SLICE_POSITION_SHIFT &&
+           atomic_compare_exchange_strong(slice, &seen, mine);
+}
+
+static void release(struct cail_group *group, uint64_t position, uint64_t chunks)
+{
+    struct control_block *leader = group->leader;
+
+    progress_release(&leader->progress, HOLDER_CLAIMS, position, chunks);
+    futex_wake(&leader->progress, &leader->progress_sleepers);
+}
+
+static void run_slices(struct cail_group *group, uint64_t position, const struct survey *survey,
+                       struct moves *moves)
+{
+    const struct cail_request *request = STAILQ_FIRST(&group->requests);
+    const size_t bytes = survey->length * call_blocks(&request->operation.call, &group->layout);
+    const size_t wanted = min_size(chunks_to_cover(bytes, SLICE_MIN), group->local_size);
+    const size_t share = round_up(chunks_to_cover(survey->length, wanted), CACHE_LINE);
+    const size_t count = chunks_to_cover(survey->length, share);
+    const uint64_t mine = claim_of(group, position);
+    size_t at = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        const size_t index = (group->local_rank + i) % count;
+        _Atomic uint64_t *slice = &group->members[index].control->slice;
+
+        if (!claim(slice, mine))
+            continue;
+        run_slice(
+            group, moves, &at,
+            (struct extent){ index * share, min_size(share, survey->length - index * share) });
+        *slice = mine | SLICE_DONE;
+    }
+    /* Sequentially consistent, so whoever finishes last sees all the others. */
+    for (size_t i = 0; i < count; i++)
+        if (!(group->members[i].control->slice & SLICE_DONE))
+            return;
+    release(group, position, chunks_to_cover(survey->length, request->chunk));
+}
+
+/* A chunk that a lost daemon has written in part is written again. */
+static bool take_word(struct cail_group *group, uint64_t word)
+{
+    struct control_block *leader = group->leader;
+    const uint64_t taken = (word & ~(PROGRESS_WRITING | PROGRESS_SPOILED)) | HOLDER_CLAIMS;
+
+    if (progress_holder(word) == HOLDER_CLAIMS)
+        return true;
+    if (!atomic_compare_exchange_strong(&leader->progress, &word, taken))
+        return word == taken;
+    futex_wake(&leader->progress, &leader->progress_sleepers);
+    return true;
+}
+
+int claims_run(struct cail_group *group, uint64_t word, const struct survey *survey)
+{
+    const uint64_t position = progress_position(word);
+    struct moves moves;
+
+    if (group->claimed_end == position + 1 || !scratch_try_lock(group->client))
+        return 0;
+    int r = find_moves(group, survey, &moves) ? take_word(group, word) : -ENOMEM;
+    if (r > 0) {
+        run_slices(group, position, survey, &moves);
+        group->claimed_end = position + 1;
+    }
+    scratch_unlock(group->client);
+    return r;
+}
+
+void claims_abandon(struct cail_group *group, uint64_t word)
+{
+    const uint64_t position = progress_position(word);
+
+    if (!atomic_compare_exchange_strong(&group->leader->progress, &word, word | PROGRESS_SPOILED))
+        return;
+    /* The living may still be writing this rank's buffer. */
+    for (uint32_t i = 0; i < group->local_size; i++) {
+        _Atomic uint64_t *slice = &group->members[i].control->slice;
+
+        claim(slice, claim_of(group, position) | SLICE_DONE);
+        const uint64_t seen = *slice;
+        const size_t claimant = seen % (1 << SLICE_POSITION_SHIFT) >> SLICE_RANK_SHIFT;
+        if (seen >> SLICE_POSITION_SHIFT != position + 1 ||
+            (!(seen & SLICE_DONE) && !group->members[claimant].peer->header->gone))
+            return;
+    }
+    release(group, position, 0);
+}
