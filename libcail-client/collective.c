@@ -23,7 +23,7 @@ static int decline(const struct operation *operation)
         return fail_as(-EOPNOTSUPP,
                        &(struct cail_failure){ "a block's source and target disagree on its length",
                                                .cause = CAIL_CAUSE_MISMATCH });
-    return fail(-EOPNOTSUPP, "an %s of ordinary buffers is past %s or %s", row->name,
+    return fail(-EOPNOTSUPP, "this %s of ordinary buffers is past %s or %s", row->name,
                 limits[SETTING_PRIVATE_MAX].key, limits[SETTING_BLOCK_MAX].key);
 }
 

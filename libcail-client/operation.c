@@ -34,7 +34,7 @@ static int describe(const struct cail_group *group, const struct cail_call *from
     if (r == -ENOSYS)
         return fail(r, "%s was disabled at compile time", algorithm_name(ret_call->algorithm));
     if (r == -E2BIG)
-        return fail(r, "the call is over 1 TiB a rank, or the group is too wide for an %s",
+        return fail(r, "the call is over 1 TiB a rank, or the group is too wide for its %s",
                     row->name);
     return r < 0 ? fail(r, "the root is %d; it must be a rank from 0 to %u", from->root,
                         group->layout.ranks - 1)

@@ -252,6 +252,15 @@ static int make_channels(struct daemon *daemon, const struct network_settings *s
     return 0;
 }
 
+static void wake_workers(void *arg, const void *engine, size_t count)
+{
+    struct daemon *daemon = arg;
+    const size_t caller = (size_t)((const struct worker *)engine - daemon->workers);
+
+    for (size_t i = 1; i <= count; i++)
+        worker_wake(&daemon->workers[(caller + i) % daemon->worker_count]);
+}
+
 static int start_data_plane(struct daemon *daemon, struct error *err)
 {
     struct gpus_settings settings = { daemon->config.max_device_memory, tell_control_thread,
@@ -264,12 +273,14 @@ static int start_data_plane(struct daemon *daemon, struct error *err)
     daemon->workers = calloc(workers, sizeof(*daemon->workers));
     if (!daemon->workers || gpus_new(&settings, &daemon->gpus) < 0)
         return error_set(err, -ENOMEM, "out of memory");
+    daemon->crew = (struct crew){ wake_workers, daemon, .taken = ATOMIC_FLAG_INIT };
     while (r == 0 && daemon->worker_count < workers)
         r = worker_init(&daemon->workers[daemon->worker_count++], daemon->gpus, tell_control_thread,
                         daemon, err);
     if (r == 0)
         r = make_channels(daemon, &network, err);
     for (size_t i = 0; r == 0 && i < daemon->worker_count; i++) {
+        daemon->workers[i].engine.crew = &daemon->crew;
         r = worker_start(&daemon->workers[i], err);
         threads[i] = daemon->workers[i].thread;
     }

@@ -46,6 +46,7 @@ struct daemon {
 
     struct gpus *gpus;
     struct network *network; /* belongs to workers[0] */
+    struct crew crew;
     struct worker *workers;
     size_t worker_count, next_worker;
 

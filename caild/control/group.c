@@ -118,6 +118,9 @@ static struct pipeline *make_pipeline(struct group *group)
     pipeline->crowded =
         max_size(group->member_count, group->daemon->workers[0].engine.channel_count) > processors;
     pipeline->full = group->member_count >= processors;
+    if (!pipeline->full)
+        pipeline->helpers =
+            min_size(processors - group->member_count, group->daemon->config.workers) - 1;
     for (uint32_t i = 0; i < group->member_count; i++) {
         const struct membership *member = &group->members[i];
         pipeline->members[i] = (struct member){ .control = membership_control_block(member),

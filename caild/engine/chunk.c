@@ -155,8 +155,51 @@ struct moves chunk_moves(const struct chunk *chunk)
                            .op = chunk->call.op };
 }
 
+/* Only for calls that ranks are not waiting for: a helper's own jobs would wait for it. */
+static size_t helpers_for(const struct chunk *chunk)
+{
+    return chunk->pipeline->pacing.started != 0 ? chunk->pipeline->helpers : 0;
+}
+
+void chunk_share(const struct chunk *chunk, size_t parts, void (*run)(void *arg, size_t part),
+                 void *arg)
+{
+    struct engine *engine = chunk->pipeline->engine;
+
+    crew_run(engine->crew, engine, helpers_for(chunk), parts, run, arg);
+}
+
+struct shared_moves {
+    const struct moves *moves;
+    size_t share;
+};
+
+static void run_share(void *arg, size_t part)
+{
+    const struct shared_moves *shared = arg;
+    struct moves moves = *shared->moves;
+    struct blocks sources[moves.sources.count + 1], targets[moves.targets.count + 1];
+    const size_t offset = part * shared->share;
+
+    for (size_t i = 0; i < moves.sources.count; i++)
+        sources[i] = blocks_after(moves.sources.buffers[i], offset);
+    for (size_t i = 0; i < moves.targets.count; i++)
+        targets[i] = blocks_after(moves.targets.buffers[i], offset);
+    moves.sources.buffers = sources;
+    moves.targets.buffers = targets;
+    moves.bytes = min_size(shared->share, moves.bytes - offset);
+    host_run(&moves);
+}
+
 int chunk_run(struct chunk *chunk, const struct moves *moves, struct error *err)
 {
+    if (!chunk->gpu && helpers_for(chunk) > 0) {
+        struct shared_moves shared = {
+            moves, round_up(chunks_to_cover(moves->bytes, helpers_for(chunk) + 1), 4 * KIB)
+        };
+        chunk_share(chunk, chunks_to_cover(moves->bytes, shared.share), run_share, &shared);
+        return 0;
+    }
     return chunk->gpu ? slices_run(chunk, moves, err) : host_executor.run(&host_executor, moves);
 }
 

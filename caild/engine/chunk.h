@@ -109,6 +109,10 @@ static inline struct executor *chunk_executor(const struct chunk *chunk)
 /* The call's moves between the local ranks. */
 struct moves chunk_moves(const struct chunk *chunk);
 
+/* Call @run for each of @parts of its work, on the workers that may help with it. */
+void chunk_share(const struct chunk *chunk, size_t parts, void (*run)(void *arg, size_t part),
+                 void *arg);
+
 /* Run @moves on the host, or queue them on the chunk's GPUs. */
 int chunk_run(struct chunk *chunk, const struct moves *moves, struct error *err);
 

@@ -141,6 +141,8 @@ bool engine_poll(struct engine *engine, uint64_t now)
         moved |= take_turn(engine, pipeline);
         engine->ranks_sleep |= pipeline->chunk_count > 0 && chunk_ranks_sleep(pipeline->chunks[0]);
     }
+    if (!moved && !carried && engine->crew)
+        moved = crew_help(engine->crew) > 0;
     /* The call may have failed. */
     engine->expects_chunks &= moved || carried || now < engine->polls_until;
     engine->ranks_sleep |= engine->expects_chunks;

@@ -6,6 +6,7 @@
 
 #include <sys/queue.h>
 
+#include "caild/engine/crew.h"
 #include "caild/engine/inbox.h"
 #include "caild/engine/memory/pool.h"
 
@@ -35,6 +36,7 @@ struct engine_counters {
 struct engine {
     struct pool pool;
     struct inbox inbox;
+    struct crew *crew;       /* of all workers; may be NULL if no pipeline has helpers */
     struct network *network; /* NULL unless this engine runs a channel */
     /* The engines of all channels. Only the first has these, and the groups that span nodes. */
     struct engine *channels[CHANNELS_MAX];

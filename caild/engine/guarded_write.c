@@ -62,30 +62,38 @@ static int compute(struct chunk *chunk, struct error *err)
     return chunk_run(chunk, &moves, err);
 }
 
-static int save_input(const struct chunk *chunk, size_t index, struct error *err)
+/* Set chunk->targets, which the moves no longer need, to the undo area of each that needs one. */
+static int find_undo_areas(struct chunk *chunk, struct error *err)
 {
-    const struct member *member = &chunk->pipeline->members[index];
-    const struct side *output = output_of(chunk, index);
-    const struct reference where = { member->control->undo, .space = SPACE_STAGING };
-    struct side undo;
+    for (size_t i = 0; i < chunk->members; i++) {
+        const struct member *member = &chunk->pipeline->members[i];
+        const struct side *output = output_of(chunk, i);
+        const struct reference where = { member->control->undo, .space = SPACE_STAGING };
+        struct side undo = { 0 };
 
-    if (where.offset == 0 || output->blocks.base != chunk->sides[2 * index].blocks.base ||
-        !call_row(&chunk->call)->in_place)
-        return 0;
-    int r = client_memory_resolve(member->memory, where, chunk->length, chunk->length,
-                                  output->count, &undo, err);
-    if (r != 0)
-        return r;
-    blocks_copy(&host_executor, undo.blocks, output->blocks, chunk->length, output->count);
-    member->control->undo_end = chunk->position + 1;
+        if (where.offset != 0 && output->heap_owner && call_row(&chunk->call)->in_place &&
+            output->blocks.base == chunk->sides[2 * i].blocks.base) {
+            int r = client_memory_resolve(member->memory, where, chunk->length, chunk->length,
+                                          output->count, &undo, err);
+            if (r != 0)
+                return r;
+        }
+        chunk->targets[i] = undo.blocks;
+    }
     return 0;
 }
 
-static void write_result(const struct chunk *chunk, size_t member)
+static void write_result(void *arg, size_t member)
 {
+    const struct chunk *chunk = arg;
     const struct side *output = output_of(chunk, member);
 
-    for (size_t i = 0; i < output->count; i++)
+    if (chunk->targets[member].base) {
+        blocks_copy(&host_executor, chunk->targets[member], output->blocks, chunk->length,
+                    output->count);
+        chunk->pipeline->members[member].control->undo_end = chunk->position + 1;
+    }
+    for (size_t i = 0; output->heap_owner && i < output->count; i++)
         guarded_copy(block_at(output->blocks, i), block_at(result_for(chunk, member), i),
                      block_length(output->blocks, i, chunk->length),
                      &pipeline_leader(chunk->pipeline)->progress,
@@ -94,14 +102,9 @@ static void write_result(const struct chunk *chunk, size_t member)
 
 int guarded_write_run(struct chunk *chunk, struct error *err)
 {
-    int r = compute(chunk, err);
+    int r = compute(chunk, err) ?: find_undo_areas(chunk, err);
 
-    for (size_t i = 0; r == 0 && i < chunk->members; i++) {
-        if (!output_of(chunk, i)->heap_owner)
-            continue;
-        r = save_input(chunk, i, err);
-        if (r == 0)
-            write_result(chunk, i);
-    }
+    if (r == 0)
+        chunk_share(chunk, chunk->members, write_result, chunk);
     return r;
 }

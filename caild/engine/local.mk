@@ -1,6 +1,7 @@
 noinst_LTLIBRARIES += caild/engine/libengine.la
 caild_engine_libengine_la_SOURCES = \
 	caild/engine/chunk.c caild/engine/chunk.h \
+	caild/engine/crew.c caild/engine/crew.h \
 	caild/engine/engine.c caild/engine/engine.h \
 	caild/engine/guarded_copy.c caild/engine/guarded_write.c caild/engine/guarded_write.h \
 	caild/engine/inbox.c caild/engine/inbox.h \

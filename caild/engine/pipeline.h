@@ -53,8 +53,9 @@ struct pipeline {
     struct exchange *exchange; /* channel 0's; NULL on one node */
     struct pipeline_channels channels;
     enum pipeline_state state;
-    bool crowded; /* its ranks, or the channels, outnumber the processors */
-    bool full;    /* its ranks leave no processor for a worker */
+    bool crowded;   /* its ranks, or the channels, outnumber the processors */
+    bool full;      /* its ranks leave no processor for a worker */
+    size_t helpers; /* other workers for which they leave one too */
 
     struct call call;                       /* the one that is being cut */
     uint32_t posters;                       /* how many members post it: all, or one for all */

@@ -35,9 +35,14 @@ static int watch(struct worker *worker, int fd, uint32_t mode, struct error *err
     return 0;
 }
 
+void worker_wake(struct worker *worker)
+{
+    eventfd_write(worker->kick, 1);
+}
+
 static void kick(void *worker)
 {
-    eventfd_write(((struct worker *)worker)->kick, 1);
+    worker_wake(worker);
 }
 
 int worker_init(struct worker *worker, struct gpus *gpus, void (*notify)(void *arg), void *arg,

@@ -8,7 +8,7 @@
 struct bell;
 
 struct worker {
-    struct engine engine;
+    struct engine engine; /* first, so that it leads to the whole */
     pthread_t thread;
     bool started;
 
@@ -30,6 +30,9 @@ int worker_start(struct worker *worker, struct error *err);
 void worker_stop(struct worker *worker);
 /* All pipelines have been removed. */
 void worker_done(struct worker *worker);
+
+/* From any thread: have it take a turn. */
+void worker_wake(struct worker *worker);
 
 /* Wait until the worker's turn ends. Its engine, pipelines and network are then the caller's.
  */

@@ -108,12 +108,25 @@ void cail_group_stop(struct cail_group *group, const char *message)
     error_format(&group->stop_reason, "%s", message);
 }
 
+/* A rank that ran ahead and left may have stopped the group before another's death did. */
+static bool has_missed_a_death(const struct cail_group *group, enum cail_cause cause)
+{
+    for (uint32_t i = 0; cause == CAIL_CAUSE_MEMBER_LEFT && i < group->local_size; i++)
+        if (group->members[i].peer->header->gone && !group->members[i].control->left)
+            return true;
+    return false;
+}
+
 void group_explain_stop(struct cail_group *group, struct cail_failure *ret_failure)
 {
     enum cail_cause cause =
         group->disagreed ? CAIL_CAUSE_MISMATCH : progress_cause(group_progress(group));
     struct error reason = group->disagreed ? group->stop_reason : group->leader->stop_reason;
 
+    if (has_missed_a_death(group, cause)) {
+        cause = CAIL_CAUSE_MEMBER_DIED;
+        error_format(&reason, "a rank of its node died");
+    }
     text_sanitize(reason.text, sizeof(reason.text));
     *ret_failure = (struct cail_failure){ .cause = cause };
     snprintf(ret_failure->message, sizeof(ret_failure->message), "%s",

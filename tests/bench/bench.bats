@@ -40,7 +40,7 @@ field() { jq -c "$1" <<<"$output"; }
             --max 12K --format json $overlap
         assert_equal "$(field '[.results[] | select(.offloaded).collective] | join(",")')" "\"$names\""
     done
-    assert_counter '[.[] | select(.algorithms?) | [.calls, .nonblocking_calls]] | unique[] | @csv' 36,24
+    assert_counter '[.[] | select(.algorithms?) | [.calls, .nonblocking_calls]] | unique[] | @csv' 48,24
 }
 
 @test "the uneven reduce-scatter counts with the other, and a barrier has one size and no bandwidth" {
@@ -75,6 +75,16 @@ field() { jq -c "$1" <<<"$output"; }
     run -0 mpi_run 2 cail-bench "${QUICK[@]}" --overlap --max 32K --format json
     assert_equal "$(field '.results[0] | [.cail_hidden, .native_hidden | numbers >= 0]')" '[true,true]'
     assert_counter .allreduce.nonblocking_calls 16
+}
+
+@test "a training step sums each bucket, blocking and not" {
+    start_daemon
+    run -0 mpi_run 2 cail-bench "${QUICK[@]}" --train 3 --max 32K --format json
+    assert_equal "$(field '.results[0] | [.ratio > 0, .offloaded]')" '[true,true]'
+    run -0 mpi_run 2 cail-bench "${QUICK[@]}" --train 3 --max 32K --overlap
+    assert_counter '.allreduce | [.calls, .nonblocking_calls] | @csv' 60,30
+    run -2 mpi_run 1 cail-bench --train 3 --collective alltoall
+    assert_contains "$output" '--train times allreduces'
 }
 
 @test "the table says when nothing was offloaded" {

@@ -15,6 +15,7 @@
 /* Processors confuse addresses that are a multiple of this apart, so offsets within it matter. */
 #define OFFSET_SPAN 4096
 #define OFFSETS_MAX 64
+#define BUCKETS_MAX 256
 
 /* A row of the table of collectives, or one of these. */
 enum work {
@@ -75,7 +76,9 @@ struct options {
     size_t min_bytes, max_bytes, factor;
     size_t min_rounds, max_rounds;
     size_t link_rounds; /* 0 without --links */
+    size_t buckets;     /* 0 without --train */
     double seconds;
+    double compute_seconds; /* 0 for a multiple of the call's own time */
     struct offsets offsets[OFFSETS_MAX];
     size_t offsets_count; /* 0 leaves the buffers where they were allocated */
 };
@@ -146,7 +149,7 @@ struct bench {
     uint32_t calls;                  /* so far, which makes each call's data differ */
 };
 
-#define SAMPLE_SERIES ((size_t)2 * SIDE_COUNT)
+#define SAMPLE_SERIES ((size_t)2 * SIDE_COUNT + 1)
 
 /* A value that was not measured is NAN. */
 struct result {
@@ -156,8 +159,15 @@ struct result {
     double seconds[SIDE_COUNT];
     double hidden[SIDE_COUNT]; /* the share of a call that computation hid */
     double offloaded;          /* 1 or 0 */
-    double daemon_cores; /* the processor time of rank 0's daemon, over the time that passed */
+    double daemon_cores;     /* the processor time of rank 0's daemon, over the time that passed */
+    double blocking_seconds; /* with --overlap: CAIL's blocking form of the call */
 };
+
+/* Keep this thread's processor busy. */
+void compute(double seconds);
+
+/* Sorts @values. */
+double median(double *values, size_t count);
 
 /* Collective. All ranks take the outcome and the message of the lowest rank that failed. */
 int agree(const struct bench *bench, int r, struct error *err);
@@ -168,6 +178,12 @@ size_t measure_size(const struct bench *bench, enum work work, size_t bytes);
 /* Collective. Fails on all ranks if any had a wrong result, or its group stopped. */
 int measure(struct bench *bench, enum work work, size_t bytes, struct result *ret_result,
             struct error *err);
+
+/* ---- training.c ---- */
+
+/* As measure(), for whole steps of data-parallel training with buckets of @bytes. */
+int training_measure(struct bench *bench, size_t bytes, struct result *ret_result,
+                     struct error *err);
 
 /* ---- nccl.c ---- */
 

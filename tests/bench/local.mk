@@ -15,6 +15,7 @@ tests_bench_cail_bench_SOURCES = \
 	tests/bench/offload.c \
 	tests/bench/options.c \
 	tests/bench/report.c \
+	tests/bench/training.c \
 	tests/bench/works.c
 tests_bench_cail_bench_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS) -fopenmp-simd
 tests_bench_cail_bench_LDADD = tests/bench/libdriver.la libcail-client/libcail-client.la \

@@ -97,7 +97,8 @@ static int run_size(struct bench *bench, enum work work, size_t bytes, struct of
         report_progress(work, bytes);
     bool counted = ask && offloaded_calls(work, &before, &offload->why_not) == 0;
     double used = ask ? daemon_processor_seconds() : 0, began = clock_seconds();
-    int r = measure(bench, work, bytes, &result, err);
+    int r = bench->options.buckets ? training_measure(bench, bytes, &result, err)
+                                   : measure(bench, work, bytes, &result, err);
     if (r < 0 || bench->rank != 0)
         return r;
 

@@ -24,7 +24,8 @@ struct trial {
     enum work work;
     const struct collective *row; /* NULL for a copy */
     struct operands operands;     /* this rank's, with the round's root */
-    struct mpi_call calls[SIDE_COUNT];
+    struct mpi_call calls[SIDE_COUNT], blocking_call;
+    bool blocks; /* for this call, in spite of --overlap */
     __typeof__(MPI_Barrier) *barrier;
     __typeof__(MPI_Allreduce) *allreduce;
     uint64_t started_ns;
@@ -37,7 +38,7 @@ static double seconds_since(uint64_t start_ns)
 }
 
 /* Counts processor time, so that time taken by a daemon on the same core is not hidden. */
-static void compute(double seconds)
+void compute(double seconds)
 {
     struct timespec start, now;
 
@@ -150,8 +151,8 @@ static bool result_is_right(const struct trial *trial)
 static void call_mpi(const struct trial *trial, enum side side, const struct operands *operands,
                      double compute_seconds)
 {
-    const struct mpi_call *call = &trial->calls[side];
-    bool overlap = trial->bench->options.overlap;
+    const struct mpi_call *call = trial->blocks ? &trial->blocking_call : &trial->calls[side];
+    bool overlap = trial->bench->options.overlap && !trial->blocks;
     MPI_Request request;
 
     call->invoke(call->function, operands, overlap ? &request : NULL);
@@ -282,6 +283,11 @@ static double *series(const struct bench *bench, enum side side, bool overlapped
     return bench->samples + (2 * (size_t)side + overlapped) * bench->options.max_rounds;
 }
 
+static double *blocking_series(const struct bench *bench)
+{
+    return series(bench, SIDE_COUNT, false);
+}
+
 static int run_round(struct trial *trial, size_t round, struct error *err)
 {
     const struct bench *bench = trial->bench;
@@ -295,8 +301,12 @@ static int run_round(struct trial *trial, size_t round, struct error *err)
         double *alone = &series(bench, side, false)[round];
         int r = time_call(trial, side, 0, alone, err);
         if (r == 0 && bench->options.overlap)
-            r = time_call(trial, side, COMPUTE_FACTOR * *alone, &series(bench, side, true)[round],
-                          err);
+            r = time_call(trial, side, bench->options.compute_seconds ?: COMPUTE_FACTOR * *alone,
+                          &series(bench, side, true)[round], err);
+        trial->blocks = bench->options.overlap && side == SIDE_CAIL;
+        if (r == 0 && trial->blocks)
+            r = time_call(trial, side, 0, &blocking_series(bench)[round], err);
+        trial->blocks = false;
         if (r < 0)
             return r;
     }
@@ -309,7 +319,7 @@ static int compare_doubles(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static double median(double *values, size_t count)
+double median(double *values, size_t count)
 {
     qsort(values, count, sizeof(*values), compare_doubles);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
@@ -318,7 +328,9 @@ static double median(double *values, size_t count)
 static struct result summarize(const struct trial *trial, size_t bytes, size_t rounds)
 {
     const struct bench *bench = trial->bench;
-    struct result result = { trial->work, bytes, rounds, { NAN, NAN }, { NAN, NAN }, NAN, NAN };
+    struct result result = {
+        trial->work, bytes, rounds, { NAN, NAN }, { NAN, NAN }, NAN, NAN, NAN
+    };
 
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         if (!side_runs(trial, side))
@@ -328,6 +340,8 @@ static struct result summarize(const struct trial *trial, size_t bytes, size_t r
             result.hidden[side] =
                 fmax(0, 1 - median(series(bench, side, true), rounds) / result.seconds[side]);
     }
+    if (bench->options.overlap && side_runs(trial, SIDE_CAIL))
+        result.blocking_seconds = median(blocking_series(bench), rounds);
     return result;
 }
 
@@ -358,6 +372,8 @@ int measure(struct bench *bench, enum work work, size_t bytes, struct result *re
 
     for (enum side side = 0; trial.row && !bench->group && side < SIDE_COUNT; side++)
         trial.calls[side] = mpi_call_find(work, side, options->overlap);
+    if (options->overlap)
+        trial.blocking_call = mpi_call_find(work, SIDE_CAIL, false);
     do
         r = run_round(&trial, 0, err);
     while (r == 0 && ++rounds < options->max_rounds &&

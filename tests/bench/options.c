@@ -29,6 +29,8 @@ static const char usage_tail[] =
     "  --only SIDE        cail or native\n"
     "  --nccl             with device buffers: NCCL in place of the native MPI\n"
     "  --overlap          non-blocking calls, and how much of them computation hides\n"
+    "  --compute SECONDS  with --overlap: the computation's length (default: twice the call's)\n"
+    "  --train BUCKETS    whole steps of data-parallel training, with buckets of each size\n"
     "  --one-clock        all ranks are on one machine: start calls by its clock, not a barrier\n"
     "  --min BYTES        the smallest size a rank, as in 4096, 32K or 1M (default 32K)\n"
     "  --max BYTES        the largest, up to 4G (default 16M)\n"
@@ -60,6 +62,8 @@ static const struct option long_options[] = {
     { "links", required_argument, NULL, 'l' },
     { "one-clock", no_argument, NULL, 'k' },
     { "nccl", no_argument, NULL, 'n' },
+    { "compute", required_argument, NULL, 'C' },
+    { "train", required_argument, NULL, 'T' },
     { 0 },
 };
 
@@ -216,6 +220,10 @@ static int parse_option(int key, const char *text, struct options *options, stru
         return parse_offsets(strcmp(text, "sweep") == 0 ? OFFSETS_SWEEP : text, options, err);
     case 't':
         return parse_seconds(text, &options->seconds, err);
+    case 'C':
+        return parse_seconds(text, &options->compute_seconds, err);
+    case 'T':
+        return parse_number(text, 1, BUCKETS_MAX, &options->buckets, err);
     case 'V':
         puts("cail-bench " PACKAGE_VERSION);
         exit(EXIT_SUCCESS);
@@ -252,6 +260,14 @@ static int settle(struct options *options, struct error *err)
     if (options->link_rounds && (options->overlap || options->buffers != BUFFERS_HOST ||
                                  !options->sides[SIDE_CAIL] || options->works[WORK_COPY]))
         return error_set(err, -EINVAL, "--links times CAIL's blocking calls on its own buffers");
+    if (options->compute_seconds > 0 && (!options->overlap || options->buckets))
+        return error_set(err, -EINVAL, "--compute needs --overlap, and --train sets its own");
+    for (enum work work = 0; options->buckets && work < WORK_COUNT; work++)
+        if (options->works[work] != (work == (enum work)CAIL_ALLREDUCE) ||
+            options->buffers == BUFFERS_DEVICE || options->link_rounds || options->offsets_count)
+            return error_set(err, -EINVAL,
+                             "--train times allreduces of host or shared buffers, without "
+                             "--links or --offsets");
     options->sides[SIDE_NATIVE] &= !options->link_rounds;
     for (enum work work = 0; work < WORK_COPY; work++)
         options->any_collective |= options->works[work];

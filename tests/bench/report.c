@@ -58,6 +58,8 @@ static int offset_of(const float *buffer)
 
 static enum column table_columns(const struct bench *bench)
 {
+    if (bench->options.buckets)
+        return CAIL_BANDWIDTH;
     return bench->options.overlap ? COLUMN_COUNT : CAIL_HIDDEN;
 }
 
@@ -93,14 +95,17 @@ static bool output_is_terminal(void)
 
 static void print_table_heading(const struct bench *bench)
 {
-    printf("%d ranks, %s buffers, %s%s. Median of the slowest rank; bus bandwidth.\n", bench->ranks,
+    printf("%d ranks, %s buffers, %s%s. Median of the slowest rank; %s.\n", bench->ranks,
            buffers_names[bench->options.buffers], bench->options.nccl ? "NCCL" : mpi_version(),
-           bench->staging ? " (not CUDA-aware: staged through the host)" : "");
+           bench->staging ? " (not CUDA-aware: staged through the host)" : "",
+           bench->options.buckets ? "whole training steps" : "bus bandwidth");
     printf("%-15s %10s", "COLLECTIVE", "SIZE");
     if (bench->options.offsets_count > 0)
         printf(" %5s %5s", "SEND", "RECV");
     for (enum column i = 0; i < table_columns(bench); i++)
         printf(" %12s", columns[i].heading);
+    if (table_columns(bench) == COLUMN_COUNT)
+        printf(" %12s", "BLOCKING us");
     putchar('\n');
 }
 
@@ -113,7 +118,7 @@ void report_begin(const struct bench *bench)
         printf("collective,buffers,ranks,bytes,rounds");
         for (enum column i = 0; i < COLUMN_COUNT; i++)
             printf(",%s", columns[i].key);
-        puts(",offloaded,native_staged,send_offset,recv_offset,daemon_cores");
+        puts(",offloaded,native_staged,send_offset,recv_offset,daemon_cores,cail_blocking_seconds");
     } else {
         print_table_heading(bench);
     }
@@ -146,6 +151,8 @@ static void print_table_row(const struct bench *bench, const struct result *resu
         else
             printf(" %12.*f", columns[i].decimals, values[i] / columns[i].unit);
     }
+    if (!isnan(result->blocking_seconds))
+        printf(" %12.1f", result->blocking_seconds * 1e6);
     puts(result->offloaded == 0 ? "  not offloaded" : "");
 }
 
@@ -166,6 +173,7 @@ static void print_csv_row(const struct bench *bench, const struct result *result
     print_csv_number(result->offloaded);
     printf(",%d,%d,%d", bench->staging != NULL, offset_of(bench->send), offset_of(bench->recv));
     print_csv_number(result->daemon_cores);
+    print_csv_number(result->blocking_seconds);
     putchar('\n');
 }
 
@@ -187,13 +195,14 @@ static void add_json_row(const struct bench *bench, const struct result *result,
     for (enum column i = 0; i < COLUMN_COUNT; i++)
         json_object_set_new(row, columns[i].key, json_measured(values[i]));
     json_object_set_new(row, "daemon_cores", json_measured(result->daemon_cores));
+    json_object_set_new(row, "cail_blocking_seconds", json_measured(result->blocking_seconds));
     json_array_append_new(json_results, row);
 }
 
 void report_result(const struct bench *bench, const struct result *result)
 {
     double cail = result->seconds[SIDE_CAIL], native = result->seconds[SIDE_NATIVE];
-    double moved = bytes_moved(result, bench->ranks);
+    double moved = bench->options.buckets ? NAN : bytes_moved(result, bench->ranks);
     const double values[COLUMN_COUNT] = {
         [CAIL_SECONDS] = cail,
         [NATIVE_SECONDS] = native,

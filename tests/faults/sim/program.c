@@ -77,8 +77,9 @@ static void check_failure(const struct rank *rank, const struct attempt *attempt
     bool touched = rank->job->has_dead_rank || (word & (PROGRESS_WRITING | PROGRESS_SPOILED));
 
     check(attempt->result == -ECANCELED, "%s", failure->message);
-    check(cause_is_possible(rank->job, failure->cause), "rank %u was stopped for %s: %s",
-          rank->group.rank, cause_name(failure->cause), failure->message);
+    check(cause_is_possible(rank->job, failure->cause), "rank %u was stopped in a %s %s for %s: %s",
+          rank->group.rank, rank->job->blocking[rank->finished] ? "blocking" : "non-blocking",
+          collective_name(attempt->call.collective), cause_name(failure->cause), failure->message);
     check(touched || !(failure->input_lost || failure->buffer_unsafe), "a false alarm");
     if (attempt->call.algorithm == CAIL_DIRECT && rank->group.control->guarded) {
         check(!failure->buffer_unsafe, "a guarded buffer is unsafe");
