@@ -67,11 +67,21 @@ static struct size_range range_of(const struct comm *comm, const struct collecti
     return local;
 }
 
+static bool intel_mpi;
+
+static void look_for_intel_mpi(void)
+{
+    intel_mpi = imports_find("I_MPI_Check_image_status");
+}
+
 /* Intel MPI is as quick as CAIL, or quicker, where data only has to go from one core to another. */
 static bool mpi_wins_small_calls(const struct comm *comm, const struct collective *row)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, look_for_intel_mpi);
     return (collective_has_root(row) || (comm->size == 2 && row->sizing == SIZES_SHARED)) &&
-           imports_find("I_MPI_Check_image_status");
+           intel_mpi;
 }
 
 static bool may_take_small_calls(const struct comm *comm, enum cail_collective collective)

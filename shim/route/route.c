@@ -188,10 +188,12 @@ bool route_may_be_declined(const struct comm *comm, const struct mpi_call *call)
  */
 static bool ranks_share_work(const struct comm *comm, const struct mpi_call *call)
 {
+    const struct collective *row = mpi_call_row(call);
+
+    if (collective_has_root(row) && (collective_has_blocks(row) || comm->size == 2))
+        return false;
     return comm->assists && call->size >= NONBLOCKING_BYTES_MIN &&
            !route_may_be_declined(comm, call) &&
-           !(collective_has_root(mpi_call_row(call)) &&
-             collective_has_blocks(mpi_call_row(call))) &&
            (FAMILY_ALWAYS_PROGRESSES || call->collective == CAIL_ALLREDUCE);
 }
 

@@ -210,7 +210,7 @@ int daemon_report(const char *command, json_t **ret_report, struct error *err);
 double daemon_processor_seconds(void);
 
 /* The daemon's count of offloaded @work calls. */
-int offloaded_calls(enum work work, uint64_t *ret_calls, struct error *err);
+int offloaded_calls(enum work work, bool nonblocking, uint64_t *ret_calls, struct error *err);
 
 /* ---- report.c, on rank 0 ---- */
 

@@ -95,7 +95,8 @@ static int run_size(struct bench *bench, enum work work, size_t bytes, struct of
 
     if (bench->rank == 0)
         report_progress(work, bytes);
-    bool counted = ask && offloaded_calls(work, &before, &offload->why_not) == 0;
+    bool counted =
+        ask && offloaded_calls(work, bench->options.overlap, &before, &offload->why_not) == 0;
     double used = ask ? daemon_processor_seconds() : 0, began = clock_seconds();
     int r = bench->options.buckets ? training_measure(bench, bytes, &result, err)
                                    : measure(bench, work, bytes, &result, err);
@@ -104,7 +105,8 @@ static int run_size(struct bench *bench, enum work work, size_t bytes, struct of
 
     if (ask) {
         result.daemon_cores = (daemon_processor_seconds() - used) / (clock_seconds() - began);
-        counted = counted && offloaded_calls(work, &after, &offload->why_not) == 0;
+        counted = counted &&
+                  offloaded_calls(work, bench->options.overlap, &after, &offload->why_not) == 0;
         result.offloaded = counted && after >= before + result.rounds;
         offload->asked = true;
         offload->seen |= result.offloaded > 0;

@@ -288,29 +288,42 @@ static double *blocking_series(const struct bench *bench)
     return series(bench, SIDE_COUNT, false);
 }
 
-static int run_round(struct trial *trial, size_t round, struct error *err)
+static int time_blocking(struct trial *trial, size_t round, struct error *err)
+{
+    trial->blocks = true;
+    int r = time_call(trial, SIDE_CAIL, 0, &blocking_series(trial->bench)[round], err);
+    trial->blocks = false;
+    return r;
+}
+
+static int run_side(struct trial *trial, enum side side, size_t round, struct error *err)
 {
     const struct bench *bench = trial->bench;
+    const bool both_forms = bench->options.overlap && side == SIDE_CAIL;
+    const bool blocking_first = round / SIDE_COUNT % 2;
+    double *alone = &series(bench, side, false)[round];
+
+    int r = both_forms && blocking_first ? time_blocking(trial, round, err) : 0;
+    if (r == 0)
+        r = time_call(trial, side, 0, alone, err);
+    if (r == 0 && both_forms && !blocking_first)
+        r = time_blocking(trial, round, err);
+    if (r == 0 && bench->options.overlap)
+        r = time_call(trial, side, bench->options.compute_seconds ?: COMPUTE_FACTOR * *alone,
+                      &series(bench, side, true)[round], err);
+    return r;
+}
+
+/* Sides and forms take turns to go first, since a call leaves caches and queues to the next. */
+static int run_round(struct trial *trial, size_t round, struct error *err)
+{
+    int r = 0;
 
     choose_root(trial, round);
-    /* The sides take turns to go first, since a call leaves caches and queues to the next. */
-    for (size_t turn = round; turn < round + SIDE_COUNT; turn++) {
-        enum side side = (enum side)(turn % SIDE_COUNT);
-        if (!side_runs(trial, side))
-            continue;
-        double *alone = &series(bench, side, false)[round];
-        int r = time_call(trial, side, 0, alone, err);
-        if (r == 0 && bench->options.overlap)
-            r = time_call(trial, side, bench->options.compute_seconds ?: COMPUTE_FACTOR * *alone,
-                          &series(bench, side, true)[round], err);
-        trial->blocks = bench->options.overlap && side == SIDE_CAIL;
-        if (r == 0 && trial->blocks)
-            r = time_call(trial, side, 0, &blocking_series(bench)[round], err);
-        trial->blocks = false;
-        if (r < 0)
-            return r;
-    }
-    return 0;
+    for (size_t turn = round; r == 0 && turn < round + SIDE_COUNT; turn++)
+        if (side_runs(trial, (enum side)(turn % SIDE_COUNT)))
+            r = run_side(trial, (enum side)(turn % SIDE_COUNT), round, err);
+    return r;
 }
 
 static int compare_doubles(const void *a, const void *b)

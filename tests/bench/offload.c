@@ -42,7 +42,7 @@ int daemon_report(const char *command, json_t **ret_report, struct error *err)
     return 0;
 }
 
-int offloaded_calls(enum work work, uint64_t *ret_calls, struct error *err)
+int offloaded_calls(enum work work, bool nonblocking, uint64_t *ret_calls, struct error *err)
 {
     json_auto_t *stats = NULL;
     json_int_t calls = 0;
@@ -50,7 +50,8 @@ int offloaded_calls(enum work work, uint64_t *ret_calls, struct error *err)
     int r = daemon_report("stats", &stats, err);
     if (r < 0)
         return r;
-    if (json_unpack(stats, "{s:{s:I}}", work_row(work)->name, "calls", &calls) < 0)
+    if (json_unpack(stats, "{s:{s:I}}", work_row(work)->name,
+                    nonblocking ? "nonblocking_calls" : "calls", &calls) < 0)
         return error_set(err, -EPROTO, "the daemon's statistics cannot be read");
     *ret_calls = (uint64_t)calls;
     return 0;
