@@ -12,16 +12,17 @@ struct backlog {
     struct descriptor ring[BACKLOG_SLOTS];
 };
 
+/* In the heap, which the other ranks can map without the daemon. */
 static struct backlog *provide(struct cail_group *group)
 {
     struct error err;
 
     if (group->backlog.bytes > 0)
         return (struct backlog *)group->backlog.address;
-    if (arena_alloc(&group->client->segment, sizeof(struct backlog), &group->backlog, &err) < 0)
+    if (arena_alloc(group->client->heap, sizeof(struct backlog), &group->backlog, &err) < 0)
         return NULL;
     memset(group->backlog.address, 0, sizeof(struct backlog));
-    group->control->backlog = (uint32_t)group->backlog.offset;
+    group->control->backlog = HEAP_OFFSET + group->backlog.offset;
     return (struct backlog *)group->backlog.address;
 }
 
@@ -60,5 +61,5 @@ bool backlog_seek(struct cail_group *group, struct local_member *member, uint64_
 void backlog_release(struct cail_group *group)
 {
     if (group->backlog.bytes > 0)
-        arena_free(&group->client->segment, group->backlog.address);
+        arena_free(group->client->heap, group->backlog.address);
 }

@@ -12,7 +12,7 @@
 /* Few enough that a test returns soon even if it runs every slice. */
 #define CLAIMED_CHUNKS 4
 /* Staging is mapped in few parts, since each takes a request to the daemon. */
-#define STAGING_VIEW_BYTES (16 * MIB)
+#define STAGING_VIEW_BYTES (2 * MIB)
 
 /* A slice word: one more than the position of the last claims, who claimed it, and SLICE_DONE. */
 #define SLICE_DONE UINT64_C(1)

@@ -104,7 +104,7 @@ struct control_block {
     alignas(64) _Atomic uint32_t tail;
     _Atomic uint32_t ping;
     _Atomic uint32_t undo;    /* where its segment has UNDO_BYTES for the daemon, or 0 */
-    _Atomic uint32_t backlog; /* where its segment has a struct backlog, or 0 */
+    _Atomic uint64_t backlog; /* where its shared memory has a struct backlog, or 0 */
     _Atomic uint64_t awaited; /* one more than the position of a call that it waits for */
 
     /* From the daemon to the rank. */

@@ -214,9 +214,9 @@ static void every_setting_of_a_collective_is_a_key(void **state)
             snprintf(text, sizeof(text), "[tuning]\n%s = %s\n", key, value.name);
             struct config config = accepted(text);
             assert_int_equal(collective_setting(row, role, &config.tuning, 0), value.value);
-            assert_int_equal(config.tuning.set_limits != 0, role == SETTING_MIN ||
-                                                                role == SETTING_NETWORK_MIN ||
-                                                                role == SETTING_NETWORK_MAX);
+            assert_int_equal(config.tuning.set_limits != 0,
+                             role == SETTING_MIN || role == SETTING_NETWORK_MIN ||
+                                 role == SETTING_NETWORK_MAX || role == SETTING_RANKS_MAX);
         }
     }
 }

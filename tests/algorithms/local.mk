@@ -12,7 +12,8 @@ tests_algorithms_test_schedules_SOURCES = tests/algorithms/test_schedules.c \
 	tests/algorithms/costs.c tests/algorithms/costs.h tests/algorithms/unit.h
 tests_algorithms_test_schedules_LDADD = $(algorithms_test_libs)
 
-tests_algorithms_test_engine_SOURCES = tests/algorithms/test_engine.c tests/algorithms/unit.h
+tests_algorithms_test_engine_CFLAGS = $(AM_CFLAGS)
+tests_algorithms_test_engine_SOURCES = caild/engine/guarded_copy.c tests/algorithms/test_engine.c tests/algorithms/unit.h
 tests_algorithms_test_engine_LDADD = $(algorithms_test_libs)
 
 noinst_PROGRAMS += tests/algorithms/model

@@ -1,7 +1,11 @@
 /* The interpreter's waits and errors, and the host's copies. */
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "caild/engine/guarded_write.h"
 #include "caild/engine/run.h"
 #include "tests/algorithms/unit.h"
 
@@ -195,6 +199,51 @@ static void transpose_with_any_ranks_in_place(void **state)
     }
 }
 
+static struct {
+    char *page;
+    _Atomic uint64_t word;
+    uint64_t word_after;
+} interruption;
+
+static void interrupt_copy(int number)
+{
+    (void)number;
+    interruption.word = interruption.word_after;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): a plain system call */
+    mprotect(interruption.page, 1, PROT_READ | PROT_WRITE);
+}
+
+/* A signal stands for the freeze: the copy meets a page that it may not write. */
+static void guarded_copy_goes_on_only_if_the_word_is_unchanged(void **state)
+{
+    const size_t page = (size_t)getpagesize();
+    char *from = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *to = from + 2 * page;
+    struct sigaction before;
+
+    (void)state;
+    if (!guarded_write_exists()) {
+        print_message("# skipped: this machine has no restartable sequences\n");
+        skip();
+    }
+    for (size_t i = 0; i < 2 * page; i++)
+        from[i] = (char)(scramble(i) | 1);
+    sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = interrupt_copy }, &before);
+    for (uint64_t changed = 0; changed < 2; changed++) {
+        memset(to, 0, 2 * page);
+        interruption.page = to + page;
+        interruption.word = 7;
+        interruption.word_after = 7 + changed;
+        assert_int_equal(mprotect(interruption.page, 1, PROT_NONE), 0);
+        guarded_copy(to, from, 2 * page, &interruption.word, 7);
+        assert_int_equal(to[0], from[0]);
+        for (size_t i = page; i < 2 * page; i++)
+            assert_int_equal(to[i], changed ? 0 : from[i]);
+    }
+    sigaction(SIGSEGV, &before, NULL);
+    munmap(from, 4 * page);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -204,6 +253,7 @@ int main(void)
         cmocka_unit_test(schedules_that_do_not_fit_are_reported),
         cmocka_unit_test(copy_keeps_to_its_blocks),
         cmocka_unit_test(transpose_with_any_ranks_in_place),
+        cmocka_unit_test(guarded_copy_goes_on_only_if_the_word_is_unchanged),
     };
 
     return cmocka_run_group_tests_name("engine", tests, NULL, NULL);

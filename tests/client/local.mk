@@ -17,6 +17,10 @@ unit_tests += tests/client/test_bcast
 tests_client_test_bcast_SOURCES = tests/client/test_bcast.c
 tests_client_test_bcast_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
 
+unit_tests += tests/client/test_nonblocking
+tests_client_test_nonblocking_SOURCES = tests/client/test_nonblocking.c
+tests_client_test_nonblocking_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
 unit_tests += tests/client/test_window
 tests_client_test_window_SOURCES = tests/client/test_window.c
 tests_client_test_window_LDADD = $(client_test_libs) $(CMOCKA_LIBS)

@@ -388,13 +388,28 @@ static void freeze_in_mid_write(struct interrupted *call)
     require(group_progress(call->group) & PROGRESS_WRITING);
 }
 
+/* The worker guards its writes unless an algorithm is forced. */
+enum {
+    UNGUARDED = 2 * UNEVEN
+};
+
 static struct interrupted interrupt(unsigned manner, bool in_mid_write)
 {
-    const struct cail_group_spec spec = { .size = 1, .allgather = gather_alone };
-    struct interrupted call = { .node = node_start(SHORT_TIMEOUT "workers = 1"), .manner = manner };
+    struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
+    const struct cail_group_spec spec = { .size = 1, .allgather = gather_alone, .tuning = &tuning };
+    struct interrupted call = { .node = node_start(SHORT_TIMEOUT "workers = 1\nassist = off"),
+                                .manner = manner };
+
+    if (manner & UNGUARDED)
+        tuning.allreduce_algorithm = CAIL_RECURSIVE_DOUBLING;
+    skip_because(!cail_algorithm_built((enum cail_algorithm)tuning.allreduce_algorithm),
+                 "recursive doubling is not built");
 
     require_ok(cail_connect(call.node.socket, &call.client));
     require_ok(cail_group_create(call.client, &spec, &call.group));
+    skip_because(in_mid_write && (manner & (SHARED | UNGUARDED)) == SHARED &&
+                     !call.group->control->guarded,
+                 "this machine has no restartable sequences");
     if (manner & SHARED)
         require_ok(cail_mem_alloc(2 * INTERRUPTED_BYTES, (void **)&call.send));
     else
@@ -442,20 +457,21 @@ TEST(a_daemon_that_wakes_writes_nothing_that_was_taken_back)
 {
     require_nothing_written_later(SHARED, false);
     require_nothing_written_later(0, true);
+    require_nothing_written_later(SHARED | IN_PLACE, true);
 }
 
-TEST(a_daemon_frozen_while_writing_a_shared_buffer_makes_it_unsafe)
+TEST(a_daemon_frozen_in_an_unguarded_write_makes_the_buffer_unsafe)
 {
-    struct interrupted call = interrupt(SHARED, true);
+    struct interrupted call = interrupt(SHARED | UNGUARDED, true);
 
     require_cancelled(cail_wait(call.request), CAIL_CAUSE_DAEMON_LOST, "silent");
     require(cail_last_failure()->buffer_unsafe && !cail_last_failure()->input_lost);
     release(&call);
 }
 
-TEST(a_daemon_killed_while_writing_in_place_loses_the_input)
+TEST(a_daemon_killed_in_an_unguarded_write_in_place_loses_the_input)
 {
-    struct interrupted call = interrupt(SHARED | IN_PLACE, true);
+    struct interrupted call = interrupt(SHARED | IN_PLACE | UNGUARDED, true);
 
     child_kill(call.node.pid);
     require_cancelled(cail_wait(call.request), CAIL_CAUSE_DAEMON_LOST, "gone");
@@ -477,8 +493,8 @@ int main(int argc, char **argv)
         ENTRY(ranks_agree_on_what_a_dying_daemon_finished),
         ENTRY(a_stopping_daemon_hands_calls_back),
         ENTRY(a_daemon_that_wakes_writes_nothing_that_was_taken_back),
-        ENTRY(a_daemon_frozen_while_writing_a_shared_buffer_makes_it_unsafe),
-        ENTRY(a_daemon_killed_while_writing_in_place_loses_the_input),
+        ENTRY(a_daemon_frozen_in_an_unguarded_write_makes_the_buffer_unsafe),
+        ENTRY(a_daemon_killed_in_an_unguarded_write_in_place_loses_the_input),
     };
 
     suite_init(argc, argv);

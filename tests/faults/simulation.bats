@@ -18,14 +18,19 @@ assert_reached() {
     run -0 "$BUILD/tests/faults/simulation" some 1 "$seeds"
     assert_reached completed_{direct,pairwise,bruck,binomial} assisted combined uneven by_outbox \
         partly_finished stopped_in_a_write equal_drains unmappable later_channel_messages \
-        claimed taken_over carried_on \
+        claimed taken_over carried_on undone \
         cancelled_{drained,daemon_lost,link_lost,shortage,mismatch,member_died}
     refute_contains "$output" " 0"
 }
 
 @test "one scenario survives each fault at every step" {
-    run -0 "$BUILD/tests/faults/simulation" every 8 1
+    run -0 "$BUILD/tests/faults/simulation" every 10 1
     assert_reached cancelled_{drained,daemon_lost,link_lost,shortage,member_died}
+}
+
+@test "so does one on a single node, whose ranks run the calls" {
+    run -0 "$BUILD/tests/faults/simulation" every 3 1
+    assert_reached claimed taken_over cancelled_{drained,shortage,member_died}
 }
 
 @test "a seed decides the whole run" {

@@ -51,13 +51,23 @@ mpich_run() {
         mpich_run 2 "$MPICH/staging" native_routes
 }
 
-@test "MPICH runs non-blocking calls itself unless the job asks otherwise" {
+@test "MPICH's non-blocking calls are taken by default, if the ranks can finish them alone" {
     need_mpich
     start_daemon
     CAIL_MIN_MSG_SIZE='' mpich_run 2 "$MPICH/cases" one_request
-    assert_total .allreduce.calls 0
-    CAIL_MIN_MSG_SIZE='' CAIL_NONBLOCKING=1 mpich_run 2 "$MPICH/cases" one_request
     assert_total .allreduce.nonblocking_calls 2
+    stop_daemon
+    start_daemon daemon.assist=off
+    CAIL_MIN_MSG_SIZE='' mpich_run 2 "$MPICH/cases" one_request
+    assert_total .allreduce.calls 0
+}
+
+@test "they finish though the daemon dies and the other ranks block in a receive" {
+    need_mpich
+    start_daemon
+    export DAEMON_PID
+    CAIL_MIN_MSG_SIZE='' CAIL_REPORT=1 mpich_run 3 "$MPICH/cases" blocked_while_daemon_dies 2>errors
+    assert_contains "$(grep 'allreduce: 12[03] calls' errors)" offloaded
 }
 
 @test "MPICH on two nodes, where non-blocking calls go native" {

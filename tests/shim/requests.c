@@ -1,5 +1,7 @@
 /* Non-blocking collectives. */
 #include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/shim/cases.h"
@@ -276,6 +278,33 @@ static void constructor_in_another_thread(void)
     MPI_Comm_free(&comm);
 }
 
+/* The others receive from rank 0 before they wait, and it sends only once it has waited. */
+static void blocked_while_daemon_dies(void)
+{
+    enum {
+        CALLS = 40
+    };
+    static struct exchange exchanges[CALLS];
+    MPI_Request requests[CALLS];
+    const char *daemon = getenv("DAEMON_PID");
+
+    for (int i = 0; i < CALLS; i++) {
+        if (i == CALLS / 4 && rank == 0)
+            CHECK(daemon && kill((pid_t)strtol(daemon, NULL, 10), SIGKILL) == 0);
+        exchanges[i] = (struct exchange){ MPI_COMM_WORLD, .in_place = i % 2, 20000 + i, i };
+        CHECK(exchange_start(&exchanges[i], &requests[i]) == MPI_SUCCESS);
+    }
+    if (rank != 0)
+        MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < CALLS; i++) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        exchange_check(&exchanges[i]);
+    }
+    for (int other = 1; rank == 0 && other < size; other++)
+        MPI_Send(NULL, 0, MPI_INT, other, 0, MPI_COMM_WORLD);
+    checked_allreduce(MPI_COMM_WORLD, 20000, 0);
+}
+
 /* Leaves the counters to its test. */
 static void one_request(void)
 {
@@ -298,6 +327,7 @@ const struct test_case request_cases[] = {
     { "constructor_while_one_is_pending", constructor_while_one_is_pending },
     { "constructed_and_freed_unused", constructed_and_freed_unused },
     { "constructor_in_another_thread", constructor_in_another_thread },
+    { "blocked_while_daemon_dies", blocked_while_daemon_dies },
     { "one_request", one_request },
     { 0 },
 };

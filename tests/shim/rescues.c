@@ -135,6 +135,12 @@ int cail_test(struct cail_request *request)
     return spoil(REAL(cail_test)(request));
 }
 
+int cail_wait_once(struct cail_request *request)
+{
+    wait_for_gpu();
+    return spoil(REAL(cail_wait_once)(request));
+}
+
 static MPI_Comm arm(size_t finished, bool input_lost)
 {
     MPI_Comm comm;

@@ -92,14 +92,19 @@ offloaded_across_nodes() {
     assert_total .allreduce.native.too_large 2
 }
 
-@test "a non-blocking call is offloaded only up to a number of ranks on a node" {
-    start_daemon tuning.allreduce_min=1
+@test "a non-blocking call has a limit on ranks only if one is set, or a worker runs it alone" {
+    start_daemon
+    mpi_run 5 "$CASES" one_request
+    assert_total .allreduce.nonblocking_calls 5
+    CAIL_IALLREDUCE_RANKS_MAX=2 mpi_run 3 "$CASES" one_request
+    assert_total .allreduce.native.too_many_ranks 3
+
+    stop_daemon
+    start_daemon daemon.assist=off
     mpi_run 4 "$CASES" one_request
     assert_total .allreduce.nonblocking_calls 4
     mpi_run 5 "$CASES" one_request
     assert_total .allreduce.native.too_many_ranks 5
-    CAIL_IALLREDUCE_RANKS_MAX=5 mpi_run 5 "$CASES" one_request
-    assert_total .allreduce.nonblocking_calls 9
 }
 
 @test "a job's variables win over the site's settings, and those over the defaults" {

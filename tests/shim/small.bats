@@ -70,7 +70,7 @@ assert_offloaded() {
 @test "the same under MPICH" {
     build_with_mpich small
     start_daemon
-    assert_expected run_with_mpich 3 small group_comes_late_for_bcast
+    CAIL_NONBLOCKING=0 assert_expected run_with_mpich 3 small group_comes_late_for_bcast
 }
 
 all_are_served() { counter_is '[.allreduce, .bcast, .reduce | .calls > 30] | all' true; }

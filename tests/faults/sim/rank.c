@@ -166,8 +166,7 @@ void rank_done(struct rank *rank)
     if (!rank->dead && free_staging(rank))
         check(values_are_reused(free_staging(rank), REUSED_STAGING_BYTES),
               "free staging was written");
-    check(rank->dead || rank->client.lost || rank->client.window_holder ||
-              rank->group.backlog.bytes > 0 || free_staging(rank),
+    check(rank->dead || rank->client.lost || rank->client.window_holder || free_staging(rank),
           "staging has leaked");
     check(rank->dead || rank->client.staged_bytes == 0, "staging is still counted");
 
