@@ -119,7 +119,7 @@ bool pipeline_waiting(const struct pipeline *pipeline)
 bool pipeline_idle(const struct pipeline *pipeline)
 {
     return pipeline->state == PIPELINE_RUNNING && pipeline->cause == CAIL_CAUSE_NONE &&
-           !pipeline_waiting(pipeline);
+           !pipeline_waiting(pipeline) && pipeline->pacing.due == 0;
 }
 
 bool pipeline_needs_polling(const struct pipeline *pipeline)

@@ -39,6 +39,7 @@ void backlog_add(struct cail_request *request)
         return;
     descriptor_copy(slot, &piece);
     backlog->tail++;
+    request->listed = true;
 }
 
 bool backlog_seek(struct cail_group *group, struct local_member *member, uint64_t position)

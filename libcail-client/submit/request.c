@@ -291,6 +291,9 @@ static bool advance_first(struct cail_group *group, uint64_t word, enum visit vi
     struct cail_request *first = STAILQ_FIRST(&group->requests);
 
     place(group, first);
+    /* Only a piece can be collected, and tell how far the others have come with it. */
+    if (first->listed && first == group->posting)
+        return post(group, VISIT_START, false);
     if (visit == VISIT_WAIT)
         takeover_await(first);
     if (progress_holder(word) == HOLDER_TAKEOVER)
@@ -390,7 +393,7 @@ static void enqueue(struct cail_request *request, struct cail_group *group,
     request->exit_deadline = 0;
     request->result = -EINPROGRESS;
 
-    request->awaited = request->no_takeover = request->overwritten = false;
+    request->listed = request->awaited = request->no_takeover = request->overwritten = false;
 
     pthread_mutex_lock(&group->lock);
     staging_bind(request);

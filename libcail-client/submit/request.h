@@ -24,6 +24,7 @@ struct cail_request {
     bool guarded;     /* the daemon's writes to the output can be cut off and undone */
     bool lazy;        /* its input is not staged unless it has to be */
     bool awaited;     /* this rank does nothing else until it has finished */
+    bool listed;      /* in the backlog, from which others may have run it */
     bool no_takeover; /* one was tried, and called off */
     bool overwritten; /* in part, by one that failed */
     uint64_t started; /* clock_now(), if it could be lazy; else 0 */

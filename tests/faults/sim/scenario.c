@@ -80,6 +80,8 @@ static void draw_burst(struct job *job)
         job->blocking[job->call_count] = job->blocking[last];
         job->calls[job->call_count] = job->calls[last];
     }
+    for_each_rank(rank, job)
+        rank->depth = draw(2) ? CALLS_MAX : rank->depth;
 }
 
 static void draw_job(struct job *job)
@@ -96,7 +98,7 @@ static void draw_job(struct job *job)
         job->blocking[i] = draw(job->layout.nodes == 1 ? 2 : 3) > 0;
         job->calls[i] = draw_call(&job->layout, job->assist && job->blocking[i]);
     }
-    if (draw(16) == 0)
+    if (draw(job->progress == CAIL_PROGRESS_NEVER && job->layout.nodes == 1 ? 4 : 16) == 0)
         draw_burst(job);
     for (unsigned i = 0; i < job->call_count; i++) {
         job->forms[i].seed = draw(UINT32_MAX);
