@@ -69,7 +69,7 @@ static __inline__ void cail_site_tuning(const struct cail_client *client,
 
 /*
  * Page-aligned host memory that collectives use in place. Needs no connection, outlives any,
- * is committed at once, and is shared with forked children. -ENOMEM past 16 GiB a process.
+ * is committed when touched, and is shared with forked children. -ENOMEM past 16 GiB a process.
  */
 int cail_mem_alloc(size_t bytes, void **ret_memory);
 

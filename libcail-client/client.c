@@ -25,6 +25,8 @@ static const struct arena_spec segment_spec = {
     .most = SEGMENT_BYTES_MAX,
     .cached_max = 44 * MIB, /* a little more than staging.c stages ahead */
     .mapped_max = 44 * MIB,
+    .cached_min = 44 * MIB,
+    .reserved = true,
 };
 
 static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -217,22 +219,27 @@ void client_tell(struct cail_client *client, const struct message *message)
     }
 }
 
-void clients_announce_free(const struct arena *heap, struct block block, struct extent released)
+void clients_spread_news(struct arena *heap)
 {
     struct cail_client *client;
     struct message message;
 
+    if (!heap->has_news)
+        return;
+    const struct arena_news news = arena_take_news(heap);
     message_init(&message, MESSAGE_RELEASE);
-    message.release.offset = released.offset;
-    message.release.bytes = released.bytes;
+    message.release.offset = news.released.offset;
+    message.release.bytes = news.released.bytes;
     lock_clients();
     LIST_FOREACH(client, &clients, link) {
         if (!client->connected || client->heap != heap)
             continue;
-        local_peers_announce_free(client,
-                                  (struct extent){ HEAP_OFFSET + block.offset, block.bytes });
-        client->releases += released.bytes > 0;
-        if (released.bytes > 0 && client->daemon_uses_heap && !client->lost)
+        for (const struct extent *part = news.unmapped; part < news.unmapped + news.unmapped_count;
+             part++)
+            local_peers_announce_free(client,
+                                      (struct extent){ HEAP_OFFSET + part->offset, part->bytes });
+        client->releases += news.unmapped_count > 0;
+        if (news.released.bytes > 0 && client->daemon_uses_heap && !client->lost)
             client_tell(client, &message);
     }
     unlock_clients();
@@ -269,6 +276,7 @@ bool client_lost(struct cail_client *client, uint64_t now)
         return client->lost;
     client->next_hangup_check = now + HANGUP_CHECK_NS;
     scratch_drop_freed_views(client);
+    arena_tend(client->heap);
     return !cail_connected(client);
 }
 

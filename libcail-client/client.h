@@ -6,8 +6,8 @@
 #include <sys/queue.h>
 
 #include "cail.h"
+#include "libcail-client/arena/arena.h"
 #include "libcail-client/group/local_peer.h"
-#include "libcail-client/memory/arena.h"
 #include "libcail-client/memory/exports.h"
 #include "proto/message.h"
 
@@ -40,7 +40,7 @@ struct cail_client {
     _Atomic uint64_t next_hangup_check;
     atomic_size_t staged_bytes;
     atomic_bool daemon_uses_heap;
-    _Atomic uint64_t releases;      /* how often the heap has given pages back */
+    _Atomic uint64_t releases;      /* how often the heap has unmapped regions */
     _Atomic uint64_t views_dropped; /* changed only with the scratch area */
 
     atomic_flag scratch_taken;               /* guards the fields down to @window */
@@ -70,8 +70,8 @@ int client_call(struct cail_client *client, struct message *message, struct mess
 /* Send a message that has no reply. */
 void client_tell(struct cail_client *client, const struct message *message);
 
-/* @block of @heap is free, and the pages in @released have gone: tell all peers and daemons. */
-void clients_announce_free(const struct arena *heap, struct block block, struct extent released);
+/* Tell all peers and daemons what @heap has given back to the system, if anything. */
+void clients_spread_news(struct arena *heap);
 
 /* Free the window, which nobody uses any more. */
 void client_free_window(struct cail_client *client);
@@ -80,7 +80,7 @@ void client_free_window(struct cail_client *client);
 bool client_hung_up(const struct cail_client *client);
 
 /* Like !cail_connected(), but with a system call only ten times a second. It then also drops
- * the views of freed memory. */
+ * the views of freed memory, and tends the heap. */
 bool client_lost(struct cail_client *client, uint64_t now);
 
 void client_ring_doorbell(const struct cail_client *client);

@@ -3,6 +3,18 @@ include_HEADERS += libcail-client/cail.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = libcail-client/cail.pc
 
+# The allocator, which libcail-heap.so contains too. Link it before libproto.la.
+noinst_LTLIBRARIES += libcail-client/libarena.la
+libcail_client_libarena_la_SOURCES = \
+	libcail-client/arena/arena.c libcail-client/arena/arena.h \
+	libcail-client/arena/collapse.c libcail-client/arena/collapse.h \
+	libcail-client/arena/heaps.c libcail-client/arena/heaps.h \
+	libcail-client/arena/inherit.c libcail-client/arena/inherit.h \
+	libcail-client/arena/pages.c libcail-client/arena/pages.h \
+	libcail-client/arena/reuse.c libcail-client/arena/reuse.h \
+	libcail-client/arena/spans.c libcail-client/arena/spans.h \
+	libcail-client/arena/tree.c libcail-client/arena/tree.h
+
 lib_LTLIBRARIES += libcail-client/libcail-client.la
 libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/client.c libcail-client/client.h \
@@ -24,7 +36,6 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/group/group.c libcail-client/group/group.h \
 	libcail-client/group/local_peer.c libcail-client/group/local_peer.h \
 	libcail-client/group/members.c libcail-client/group/members.h \
-	libcail-client/memory/arena.c libcail-client/memory/arena.h \
 	libcail-client/memory/copy.c \
 	libcail-client/memory/device.c libcail-client/memory/device.h \
 	libcail-client/memory/driver.c libcail-client/memory/driver.h \
@@ -40,7 +51,8 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/stage/undo.c libcail-client/stage/undo.h \
 	libcail-client/submit/pending.c libcail-client/submit/pending.h \
 	libcail-client/submit/request.c libcail-client/submit/request.h
-libcail_client_libcail_client_la_LIBADD = proto/libreduce.la proto/libproto.la
+libcail_client_libcail_client_la_LIBADD = libcail-client/libarena.la proto/libreduce.la \
+	proto/libproto.la
 libcail_client_libcail_client_la_LDFLAGS = -version-info 1:0:1 -no-undefined \
 	-Wl,--version-script=$(srcdir)/libcail-client/libcail-client.map
 EXTRA_libcail_client_libcail_client_la_DEPENDENCIES = libcail-client/libcail-client.map

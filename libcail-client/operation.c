@@ -204,15 +204,16 @@ static void lay_out(const struct cail_group *group, struct operation *operation,
 
 static void classify(struct arena *heap, struct block_hint *hint, struct buffer *buffer)
 {
-    buffer->unasked = false;
     if (buffer->blocks == 0) {
         buffer->address = NULL;
         buffer->shared = true;
+        buffer->unasked = false;
         buffer->block = (struct block){ 0 };
         buffer->where.residence = RESIDENCE_HOST;
         return;
     }
     buffer->shared = arena_find(heap, buffer->address, buffer->bytes, hint);
+    buffer->unasked = buffer->shared && hint->unasked;
     buffer->block = hint->block;
     device_locate(buffer->address, &buffer->where);
 }
@@ -249,6 +250,8 @@ void operation_begin(struct cail_group *group, struct operation *operation,
         group_stop(group, CAIL_CAUSE_DAEMON_LOST, "its daemon has gone; see the daemon's log");
     group->stop_wanted = false;
 
+    if (group->client->heap->has_news)
+        clients_spread_news(group->client->heap);
     lay_out(group, operation, from);
     classify(group->client->heap, &group->send_hint, &operation->send);
     classify(group->client->heap, &group->recv_hint, &operation->recv);

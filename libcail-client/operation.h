@@ -11,7 +11,7 @@ struct buffer {
     size_t blocks; /* 0 if this rank does not use it; it then counts as shared host memory */
     struct blocks layout;
     bool shared;        /* it lies in the heap, */
-    struct block block; /* in this block */
+    struct block block; /* in this region, which other ranks map whole */
     bool unasked;       /* shared by the malloc heap, not at the program's request */
     struct located where;
 };

@@ -5,6 +5,7 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
+#define HUGE_PAGE_BYTES (2 * MIB)
 #define CACHE_LINE ((size_t)64)
 
 static inline size_t min_size(size_t a, size_t b)

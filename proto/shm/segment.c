@@ -15,13 +15,30 @@ static int refuse_mapping(size_t bytes, struct error *err)
                      bytes / KIB, errno == EAGAIN ? 'l' : 'v');
 }
 
+/*
+ * Where @part can be mapped with huge pages, which need an address and an offset that agree; or
+ * NULL. It is only a hint, so another thread may take the place meanwhile.
+ */
+static void *place_for(struct extent part)
+{
+    const size_t bytes = part.bytes + HUGE_PAGE_BYTES;
+
+    if (part.bytes < HUGE_PAGE_BYTES)
+        return NULL;
+    char *room = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    munmap(room, bytes);
+    return room + (part.offset - (uintptr_t)room) % HUGE_PAGE_BYTES;
+}
+
 int mapping_init(struct mapping *mapping, int fd, struct extent part, struct error *err)
 {
     size_t bytes = part.bytes;
     /* Closed at first, or mlockall(MCL_FUTURE) would fill it. */
-    struct mapping made = {
-        mmap(NULL, bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, (off_t)part.offset), bytes
-    };
+    struct mapping made = { mmap(place_for(part), bytes, PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd,
+                                 (off_t)part.offset),
+                            bytes };
     if (made.base == MAP_FAILED)
         return refuse_mapping(bytes, err);
     if (mprotect(made.base, bytes, PROT_READ | PROT_WRITE) < 0) {

@@ -1,7 +1,8 @@
 /*
  * A client hands the daemon two sealed, sparse memfds. The daemon maps them whole; the client, and
  * the other ranks of its groups on the node, map the parts that they use. The heap holds
- * cail_mem_alloc() memory. The segment belongs to one connection:
+ * cail_mem_alloc() memory and the large blocks of libcail-heap.so. The segment belongs to one
+ * connection:
  *
  *   header | control blocks | scratch area and outboxes (for assisted calls) | staging (for the
  * daemon)

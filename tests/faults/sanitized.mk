@@ -40,7 +40,7 @@ threads/%.o: $(SOURCE)/%.c
 	$(COMPILE) -fsanitize=thread
 
 races: $(call objects,threads,$(daemon) libcail-client/*.c \
-		$(patsubst %,libcail-client/%/*.c,assist group memory stage submit) tests/faults/races.c \
+		$(patsubst %,libcail-client/%/*.c,arena assist group memory stage submit) tests/faults/races.c \
 		tests/faults/one_mapping.c)
 	clang -fsanitize=thread -Wl,--wrap=mmap,--wrap=munmap -o $@ $^ $(LDLIBS)
 

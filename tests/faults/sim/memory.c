@@ -26,13 +26,11 @@ struct mapping memory_open(const struct rank *rank, enum space space, struct are
         *file = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     check(*file != MAP_FAILED, "no memory");
-    *ret_arena = (struct arena){ .spec = { .first = space == SPACE_HEAP ? 0 : SEGMENT_STAGING,
-                                           .cached_max = SIZE_MAX,
-                                           .mapped_max = SIZE_MAX },
-                                 .fd = fd,
-                                 .bytes = FILE_BYTES,
-                                 .by_offset = TAILQ_HEAD_INITIALIZER(ret_arena->by_offset),
-                                 .available = TAILQ_HEAD_INITIALIZER(ret_arena->available) };
+    const struct arena_spec spec = { .first = space == SPACE_HEAP ? 0 : SEGMENT_STAGING,
+                                     .cached_max = FILE_BYTES,
+                                     .mapped_max = FILE_BYTES,
+                                     .cached_min = FILE_BYTES };
+    arena_adopt(ret_arena, &spec, fd, FILE_BYTES);
     return (struct mapping){ *file, FILE_BYTES };
 }
 

@@ -133,8 +133,7 @@ bool rank_act(struct rank *rank)
 
 static unsigned char *free_staging(const struct rank *rank)
 {
-    const struct arena *segment = &rank->client.segment;
-    return segment->cached == segment->mapped
+    return rank->client.segment.spans.live_bytes == 0
                ? (unsigned char *)rank->memory.shared.segment.base + SEGMENT_STAGING
                : NULL;
 }

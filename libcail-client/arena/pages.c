@@ -1,0 +1,143 @@
+#include "libcail-client/arena/pages.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
+
+/* The GNU C library clears blocks up to this size by writing, too. */
+#define CLEARED_BYTES_MAX (32 * MIB)
+#define HUGE_PAGE_SETTING "/sys/kernel/mm/transparent_hugepage/enabled"
+
+static bool setting_has(const char *path, const char *word)
+{
+    char text[64] = "";
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool found = read(fd, text, sizeof(text) - 1) > 0 && strstr(text, word);
+    close(fd);
+    return found;
+}
+
+struct page_policy pages_read_policy(void)
+{
+    const bool always = setting_has(HUGE_PAGE_SETTING, "[always]");
+
+    return (struct page_policy){
+        .strict = setting_has("/proc/sys/vm/overcommit_memory", "2"),
+        .huge_allowed = always || setting_has(HUGE_PAGE_SETTING, "[madvise]"),
+        .huge_by_default = always,
+    };
+}
+
+void *pages_map_private(size_t bytes)
+{
+    void *pages = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+/*
+ * By madvise() and not through the descriptor: MPI libraries watch that call, and would otherwise
+ * keep the old pages registered with an RDMA adapter.
+ */
+bool pages_remove(struct mapping pages)
+{
+    if (madvise(pages.base, pages.bytes, MADV_REMOVE) == 0)
+        return true;
+    if (errno != EINVAL)
+        return false;
+
+    /* Locked pages cannot be removed. Under mlockall(), the next ones there must be locked too. */
+    munlock(pages.base, pages.bytes);
+    bool removed = madvise(pages.base, pages.bytes, MADV_REMOVE) == 0;
+    mlock2(pages.base, pages.bytes, MLOCK_ONFAULT);
+    return removed;
+}
+
+void pages_clear(struct mapping pages)
+{
+    if (pages.bytes <= CLEARED_BYTES_MAX || pages_present(pages_huge_part(pages)) ||
+        !pages_remove(pages))
+        memset(pages.base, 0, pages.bytes);
+}
+
+struct mapping pages_huge_part(struct mapping pages)
+{
+    const size_t head = min_size(-(uintptr_t)pages.base % HUGE_PAGE_BYTES, pages.bytes);
+
+    return (struct mapping){ pages.base + head,
+                             (pages.bytes - head) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES };
+}
+
+/* How many bytes are in memory before the first that is not, up to a huge page's worth. */
+static size_t present_run(char *address, size_t bytes)
+{
+    const size_t page = (size_t)getpagesize();
+    unsigned char present[HUGE_PAGE_BYTES / (4 * KIB)];
+    size_t run = 0;
+
+    bytes = min_size(bytes, HUGE_PAGE_BYTES);
+    if (mincore(address, bytes, present) == 0)
+        while (run * page < bytes && present[run] & 1)
+            run++;
+    return run * page;
+}
+
+bool pages_present(struct mapping pages)
+{
+    for (size_t run, done = 0; done < pages.bytes; done += run)
+        if ((run = present_run(pages.base + done, pages.bytes - done)) == 0)
+            return false;
+    return true;
+}
+
+bool pages_collapse(char *address)
+{
+    return madvise(address, HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0;
+}
+
+void pages_fill_huge(struct mapping pages)
+{
+    const struct mapping part = pages_huge_part(pages);
+
+    for (char *at = part.base; at < part.base + part.bytes; at += HUGE_PAGE_BYTES) {
+        /* The kernel collapses no range that is empty. */
+        *(volatile char *)at = 0;
+        if (!pages_collapse(at))
+            return;
+    }
+}
+
+/* How many bytes of @fd are a hole from @offset on. */
+static size_t hole_run(int fd, size_t offset)
+{
+    const off_t data = lseek(fd, (off_t)offset, SEEK_DATA);
+
+    if (data < 0)
+        return errno == ENXIO ? SIZE_MAX : 0;
+    return (size_t)data - offset;
+}
+
+void pages_copy(char *to, struct mapping from, int fd, size_t offset)
+{
+    const size_t page = (size_t)getpagesize();
+
+    for (size_t run, done = 0; done < from.bytes; done += run) {
+        run = min_size(hole_run(fd, offset + done), from.bytes - done);
+        if (run > 0)
+            continue;
+        run = present_run(from.base + done, from.bytes - done) ?: page;
+        /* Not madvise(), whose hooks a forked child must not enter. */
+        syscall(SYS_madvise, to + done, run, MADV_POPULATE_WRITE);
+        memcpy(to + done, from.base + done, run);
+    }
+}

@@ -1,0 +1,48 @@
+/* What an arena asks of the kernel about its mapped pages. All ranges are whole pages. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/shm/segment.h"
+
+/* How the system's settings affect shared memory. */
+struct page_policy {
+    bool strict;          /* vm.overcommit_memory is 2, so a page fault can raise SIGBUS */
+    bool huge_allowed;    /* transparent huge pages are not turned off */
+    bool huge_by_default; /* malloc()'s memory gets them unasked */
+};
+
+struct page_policy pages_read_policy(void);
+
+/*
+ * Zeroed private memory, or NULL, for a caller that holds a lock: malloc() and the hooks that MPI
+ * libraries put on mmap() may lead back to it.
+ */
+void *pages_map_private(size_t bytes);
+
+/* Give the pages back to the system. Unless it fails, they read as zeros afterwards. */
+bool pages_remove(struct mapping pages);
+
+/* Zero them, without committing many that are not. */
+void pages_clear(struct mapping pages);
+
+/* The part of @pages that huge pages can cover; it may be empty. */
+struct mapping pages_huge_part(struct mapping pages);
+
+/* Whether all are in memory. */
+bool pages_present(struct mapping pages);
+
+/*
+ * Move the pages at @address to one huge page. The kernel keeps every mapping of them right, and
+ * refuses if a device has pinned one.
+ */
+bool pages_collapse(char *address);
+
+/* Commit the huge part of @pages, which is blank, for as long as the kernel has huge pages. */
+void pages_fill_huge(struct mapping pages);
+
+/*
+ * Copy @from, which shows @fd from @offset on, to zeroed memory. Holes are left out, since reading
+ * them would fill them; if @fd is -1 they cannot be told from swapped pages, and are read.
+ */
+void pages_copy(char *to, struct mapping from, int fd, size_t offset);
