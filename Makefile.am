@@ -27,6 +27,7 @@ endif
 
 include proto/local.mk
 include libcail-client/local.mk
+include libcail-heap/local.mk
 include caild/local.mk
 include cuda/local.mk
 include shim/local.mk

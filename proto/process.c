@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -50,4 +52,18 @@ int process_is_alive(pid_t pid)
     int exited = poll(&(struct pollfd){ .fd = process, .events = POLLIN }, 1, 0);
     close(process);
     return exited <= 0;
+}
+
+bool process_is_first_rank(void)
+{
+    /* Slurm's is last: within a batch script, all that mpirun starts inherit the same. */
+    static const char *const variables[] = { "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                             "PALS_RANKID", "SLURM_PROCID" };
+
+    for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++) {
+        const char *rank = getenv(variables[i]);
+        if (rank)
+            return strcmp(rank, "0") == 0;
+    }
+    return true;
 }

@@ -1,6 +1,7 @@
-/* This process's descriptors, and whether another process still runs. */
+/* This process's descriptors and rank, and whether another process still runs. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -19,3 +20,6 @@ uint64_t process_pid_namespace(void);
 
 /* 1, or 0 if it has exited, reaped or not. Negative if there is no telling, as for pid 0. */
 int process_is_alive(pid_t pid);
+
+/* By the launcher's variables. True without any, so that whoever speaks for a job is heard. */
+bool process_is_first_rank(void);

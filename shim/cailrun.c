@@ -39,9 +39,10 @@ static const char usage[] =
     "Run an MPI program with its collectives offloaded to CAIL.\n"
     "If no daemon answers, start one for this user, which leaves when it is idle.\n"
     "\n"
-    "      --report   at exit, print what was offloaded and why the rest was not\n"
-    "  -h, --help     print this help\n"
-    "      --version  print the version\n";
+    "      --report       at exit, print what was offloaded and why the rest was not\n"
+    "      --shared-heap  serve large allocations from shared memory, which needs no copy\n"
+    "  -h, --help         print this help\n"
+    "      --version      print the version\n";
 
 __attribute__((format(printf, 1, 2))) static char *format(const char *template, ...)
 {
@@ -94,11 +95,11 @@ static void find_installed(const char *configured, char path[static PATH_MAX])
     snprintf(path + length, PATH_MAX - length, "%s", configured + shared);
 }
 
-static void preload_shim(void)
+static void preload(const char *library)
 {
     char path[PATH_MAX];
 
-    find_installed(LIBDIR "/libcail.so", path);
+    find_installed(library, path);
     if (access(path, R_OK) < 0)
         err(EXIT_OWN_FAILURE, "run an installed cailrun, beside its library: %s", path);
     if (strpbrk(path, ":;$"))
@@ -114,7 +115,8 @@ static void preload_shim(void)
     append_to_list("LD_PRELOAD", name);
 }
 
-/* AddressSanitizer insists on coming first in case libc's functions are hidden, but none is. */
+/* AddressSanitizer insists on coming first in case libc's functions are hidden. The shim hides
+ * none, and the shared heap passes them on. */
 static void allow_address_sanitizer(void)
 {
     const char *chosen = variable("ASAN_OPTIONS");
@@ -293,6 +295,7 @@ int main(int argc, char **argv)
 {
     static const struct option options[] = {
         { "report", no_argument, NULL, 'r' },
+        { "shared-heap", no_argument, NULL, 's' },
         { "help", no_argument, NULL, 'h' },
         { "version", no_argument, NULL, 'V' },
         { 0 },
@@ -302,6 +305,9 @@ int main(int argc, char **argv)
         switch (option) {
         case 'r':
             set_variable("CAIL_REPORT", "1");
+            break;
+        case 's':
+            set_variable("CAIL_SHARED_HEAP", "1");
             break;
         case 'h':
             fputs(usage, stdout);
@@ -317,7 +323,9 @@ int main(int argc, char **argv)
         errx(EXIT_USAGE, "name the program to run, as in: mpirun -np 4 cailrun ./app");
 
     reserve_standard_streams();
-    preload_shim();
+    preload(LIBDIR "/libcail.so");
+    if (variable_is_on("CAIL_SHARED_HEAP", false))
+        preload(LIBDIR "/libcail-heap.so");
     allow_address_sanitizer();
     if (!variable_is_on("CAIL_DISABLE", false))
         find_daemon();

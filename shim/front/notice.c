@@ -4,25 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/process.h"
 #include "proto/value.h"
 #include "shim/front/library.h"
 #include "shim/log.h"
 
 static atomic_bool explained;
-
-static bool is_first_rank(void)
-{
-    /* Slurm's is last: within a batch script, all that mpirun starts inherit the same. */
-    static const char *const variables[] = { "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                             "PALS_RANKID", "SLURM_PROCID" };
-
-    for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++) {
-        const char *rank = getenv(variables[i]);
-        if (rank)
-            return strcmp(rank, "0") == 0;
-    }
-    return true;
-}
 
 static bool reporting(void)
 {
@@ -37,7 +24,7 @@ void notice_taking_part(void)
 static void report_no_part(const char *reason)
 {
     explained = true;
-    if (reporting() && is_first_rank())
+    if (reporting() && process_is_first_rank())
         log_info(NO_PART_FORMAT, program_invocation_short_name, reason);
 }
 
@@ -47,14 +34,14 @@ void notice_cannot_serve(const char *reason)
 
     report_no_part(disabled ? "CAIL_DISABLE is set" : reason);
     if (!disabled && !reporting() && variable_is_on("CAIL_WARN", true))
-        log_warning(WARNING_OUTAGE, is_first_rank(), "running on native MPI: %s", reason);
+        log_warning(WARNING_OUTAGE, process_is_first_rank(), "running on native MPI: %s", reason);
 }
 
 void notice_undefined(const char *name)
 {
     static atomic_bool said;
 
-    if (!atomic_exchange(&said, true) && is_first_rank())
+    if (!atomic_exchange(&said, true) && process_is_first_rank())
         log_error("%s fails, because no MPI library of %s defines it; link one, or do not preload "
                   "libcail.so",
                   name, program_invocation_short_name);
@@ -93,7 +80,8 @@ static const char *reason_at_exit(void)
 
 __attribute__((destructor)) static void explain_at_exit(void)
 {
-    const char *reason = !explained && reporting() && is_first_rank() ? reason_at_exit() : NULL;
+    const char *reason =
+        !explained && reporting() && process_is_first_rank() ? reason_at_exit() : NULL;
     if (reason)
         report_no_part(reason);
 }

@@ -35,6 +35,7 @@ enum {
     DEBUG_LOG,
     WARN,
     DISABLE,
+    SHARED_HEAP,
     SOCKET,
     JOB,
     VARIABLE_COUNT
@@ -63,6 +64,7 @@ static struct variable {
     [WARN] = { "CAIL_WARN", SWITCH },
     /* The rest are read elsewhere. */
     [DISABLE] = { "CAIL_DISABLE", SWITCH },
+    [SHARED_HEAP] = { "CAIL_SHARED_HEAP", SWITCH },
     [SOCKET] = { "CAIL_SOCKET", .is_text = true },
     [JOB] = { "CAIL_JOB", .is_text = true },
 };
