@@ -3,6 +3,7 @@ include tests/link/local.mk
 include tests/gpu/local.mk
 include tests/shim/local.mk
 include tests/front/local.mk
+include tests/heap/local.mk
 include tests/collectives/local.mk
 include tests/bench/local.mk
 include tests/admin/local.mk

@@ -1,0 +1,335 @@
+/* What programs expect of malloc()'s memory. Runs the case that is named. */
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <ucontext.h>
+
+#include "cail.h"
+#include "proto/clock.h"
+#include "tests/heap/support.h"
+
+#define EXIT_SKIPPED 77
+
+/* Where the compiler cannot drop the allocation. */
+static char *volatile block;
+
+static char *filled(size_t bytes, char value)
+{
+    char *memory = malloc(bytes);
+
+    check(memory && is_shared(memory), "%zu bytes are not shared", bytes);
+    return memset(memory, value, bytes);
+}
+
+static void check_all(const char *memory, size_t bytes, char value)
+{
+    check(memory[0] == value && memcmp(memory, memory + 1, bytes - 1) == 0, "not all %d", value);
+}
+
+static int heap_descriptor(void)
+{
+    char path[32], target[32];
+
+    for (int fd = 0; fd < 1024; fd++) {
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+        if (readlink(path, target, sizeof(target)) > 16 && !memcmp(target, "/memfd:cail-heap", 16))
+            return fd;
+    }
+    return -1;
+}
+
+static size_t committed(void)
+{
+    struct stat status;
+
+    check(fstat(heap_descriptor(), &status) == 0, "there is no heap");
+    return (size_t)status.st_blocks * 512;
+}
+
+static void set_limit(unsigned resource, size_t value)
+{
+    check(setrlimit(resource, &(struct rlimit){ value, value }) == 0, "%m");
+}
+
+/* Both sides write @memory, which is all 1, after the fork. */
+static void check_fork(char *memory, size_t bytes)
+{
+    atomic_bool *written =
+        mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    const pid_t child = fork();
+    if (child == 0) {
+        while (!*written)
+            usleep(1000);
+        check_all(memory, bytes, 1);
+        memset(memory, 3, bytes);
+        _exit(0);
+    }
+    memset(memory, 2, bytes);
+    *written = true;
+    await_success(child);
+    check_all(memory, bytes, 2);
+}
+
+static void pages_follow_use(void)
+{
+    block = calloc(GIB, 1);
+    check(is_shared(block) && committed() <= HUGE_PAGE_BYTES, "%zu", committed());
+    memset(block + 100 * MIB, 1, 4 * MIB);
+    block = realloc(block, GIB + MIB);
+    check_all(block + 100 * MIB, 4 * MIB, 1);
+    check_fork(block + 100 * MIB, 4 * MIB);
+    check(committed() >= 4 * MIB && committed() <= 12 * MIB, "%zu", committed());
+    block = realloc(block, 50 * MIB);
+    check(committed() <= HUGE_PAGE_BYTES, "%zu", committed());
+    memset(block, 1, 50 * MIB);
+    free(block);
+    check(committed() == 0, "%zu", committed());
+}
+
+static long page_faults(void)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_minflt;
+}
+
+/* Together they exceed the cache that a program starts with. */
+static void recurring_blocks_keep_their_pages(void)
+{
+    char *blocks[40];
+    long faults = 0;
+
+    for (int round = 0; round < 4; round++) {
+        faults = page_faults();
+        for (size_t i = 0; i < 40; i++)
+            blocks[i] = filled(MIB, 1);
+        for (size_t i = 0; i < 40; i++)
+            free(blocks[i]);
+    }
+    check(page_faults() - faults < 100, "%ld faults", page_faults() - faults);
+    check(malloc_trim(0) == 1 && committed() == 0, "%zu", committed());
+}
+
+static void growth_in_small_steps_seldom_copies(void)
+{
+    unsigned moves = 0;
+
+    for (size_t bytes = KIB; bytes < 16 * MIB; bytes += KIB) {
+        const uintptr_t before = (uintptr_t)block;
+        block = realloc(block, bytes);
+        moves += bytes > 256 * KIB && (uintptr_t)block != before;
+    }
+    check(is_shared(block) && moves <= 12, "%u moves", moves);
+}
+
+static void many_blocks_take_few_mappings(void)
+{
+    static void *blocks[100000];
+    unsigned lines = 0;
+
+    for (size_t i = 0; i < 100000; i++)
+        if (i % 25 == 0)
+            check(is_shared(blocks[i] = malloc(256 * KIB)), "block %zu", i);
+        else
+            check(cail_mem_alloc(1, &blocks[i]) == 0, "block %zu", i);
+    for (size_t i = 1; i < 100000; i += 2)
+        check(cail_mem_free(blocks[i]) == (i % 25 == 0 ? -EINVAL : 0), "block %zu", i);
+
+    FILE *maps = fopen("/proc/self/maps", "re");
+    for (int letter; (letter = getc(maps)) != EOF;)
+        lines += letter == '\n';
+    check(lines < 1000, "%u mappings", lines);
+}
+
+static void bad_requests_fail_as_usual(void)
+{
+    volatile size_t huge = SIZE_MAX - 10;
+    void *untouched = NULL;
+
+    check(!malloc(huge) && errno == ENOMEM, "%m");
+    check(!calloc(huge / 2, 4) && errno == ENOMEM, "%m");
+    check(posix_memalign(&untouched, 24, MIB) == EINVAL && !untouched, "a bad alignment");
+    block = filled(MIB, 1);
+    check(!realloc(block, huge) && errno == ENOMEM, "%m");
+    check_all(block, MIB, 1);
+    errno = EDOM;
+    free(block);
+    block = valloc(64 * MIB);
+    free(block);
+    check(errno == EDOM, "%m");
+}
+
+static void advice_zeroes(void)
+{
+    block = filled(MIB, 1);
+    check(madvise(block + PAGE, PAGE, MADV_DONTNEED) == 0, "%m");
+    check_all(block, PAGE, 1);
+    check_all(block + PAGE, PAGE, 0);
+}
+
+static void replaced_descriptor(void)
+{
+    block = filled(MIB, 1);
+    const int fd = heap_descriptor(), file = memfd_create("the program's", 0);
+    check(ftruncate(file, GIB) == 0 && dup2(file, fd) == fd, "%m");
+
+    free(filled(2 * MIB, 1));
+    check_fork(block, MIB);
+    free(block);
+    check(lseek(fd, 0, SEEK_DATA) < 0 && errno == ENXIO, "the program's file was used");
+    closefrom(3);
+    check_fork(filled(3 * MIB, 1), 3 * MIB);
+}
+
+static void exec_inherits_nothing(void)
+{
+    block = filled(MIB, 1);
+    /* NOLINTNEXTLINE(cert-env33-c) */
+    check(system("ls -l /proc/self/fd | grep -c cail-heap | grep -qx 0") == 0, "a descriptor");
+}
+
+static void file_limit(void)
+{
+    set_limit(RLIMIT_FSIZE, 8 * MIB);
+    block = filled(6 * MIB, 1);
+    block = realloc(block, 9 * MIB);
+    check(block && !is_shared(block), "past the limit");
+    check_all(block, 6 * MIB, 1);
+}
+
+static void address_limit(void)
+{
+    set_limit(RLIMIT_AS, proc_bytes("/proc/self/status", "VmSize:") + 24 * MIB);
+    block = filled(22 * MIB, 1);
+    check_fork(block, 22 * MIB);
+    free(block);
+    for (size_t i = 0; i < 200; i++)
+        check((block = malloc(100 * KIB)), "the cache has kept its room");
+}
+
+static void write_in_handler(void)
+{
+    block[0]++;
+    free(filled(MIB, 1));
+}
+
+/* Its handlers are registered before any allocation. */
+static void fork_handlers(void)
+{
+    pthread_atfork(write_in_handler, write_in_handler, write_in_handler);
+    block = filled(MIB, 0);
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(block[0] != 2);
+    await_success(child);
+    check(block[0] == 2, "%d", block[0]);
+}
+
+static void guarded_pages(void)
+{
+    block = filled(MIB, 1);
+    check(mprotect(block, PAGE, PROT_NONE) == 0 && madvise(block + PAGE, PAGE, MADV_DONTFORK) == 0,
+          "%m");
+    check_fork(block + 2 * PAGE, MIB - 2 * PAGE);
+}
+
+static void fork_from_here(void)
+{
+    char local[100];
+    check_fork(memset(local, 1, sizeof(local)), sizeof(local));
+}
+
+static void *fork_from_thread(void *unused)
+{
+    fork_from_here();
+    return unused;
+}
+
+static void stacks(void)
+{
+    ucontext_t caller, coroutine;
+    pthread_attr_t attributes;
+    pthread_t thread;
+
+    getcontext(&coroutine);
+    coroutine.uc_stack = (stack_t){ .ss_sp = filled(256 * KIB, 0), .ss_size = 256 * KIB };
+    coroutine.uc_link = &caller;
+    makecontext(&coroutine, fork_from_here, 0);
+    swapcontext(&caller, &coroutine);
+    free(coroutine.uc_stack.ss_sp);
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, block = filled(256 * KIB, 0), 256 * KIB);
+    check(pthread_create(&thread, &attributes, fork_from_thread, NULL) == 0, "no thread");
+    fork_from_here();
+    pthread_join(thread, NULL);
+    free(block);
+}
+
+static size_t huge_bytes(void)
+{
+    return proc_bytes("/proc/self/smaps_rollup", "ShmemPmdMapped:");
+}
+
+static void huge_pages(void)
+{
+    const int collapse = 25;
+
+    block = filled(4 * MIB, 1);
+    if (madvise(block + -(uintptr_t)block % HUGE_PAGE_BYTES, HUGE_PAGE_BYTES, collapse) < 0)
+        _exit(EXIT_SKIPPED);
+    free(block);
+    malloc_trim(0);
+
+    block = calloc(64 * MIB, 1);
+    memset(block, 1, 8 * MIB);
+    for (uint64_t deadline = clock_now() + 30 * NS_PER_S; huge_bytes() < 6 * MIB; usleep(20000)) {
+        check(clock_now() < deadline, "%zu bytes are huge", huge_bytes());
+        free(filled(256 * KIB, 1));
+        check_all(block, 8 * MIB, 1);
+    }
+    check(committed() <= 12 * MIB, "%zu", committed());
+}
+
+#define CASE(name)                                                                                 \
+    {                                                                                              \
+#name, name                                                                                \
+    }
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} cases[] = {
+    CASE(pages_follow_use),
+    CASE(recurring_blocks_keep_their_pages),
+    CASE(growth_in_small_steps_seldom_copies),
+    CASE(many_blocks_take_few_mappings),
+    CASE(bad_requests_fail_as_usual),
+    CASE(advice_zeroes),
+    CASE(replaced_descriptor),
+    CASE(exec_inherits_nothing),
+    CASE(file_limit),
+    CASE(address_limit),
+    CASE(fork_handlers),
+    CASE(guarded_pages),
+    CASE(stacks),
+    CASE(huge_pages),
+};
+
+int main(int argc, char **argv)
+{
+    for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
+        if (strcmp(argv[1], cases[i].name) == 0) {
+            cases[i].run();
+            return 0;
+        }
+    }
+    fputs("usage: habits CASE, with the shared heap preloaded\n", stderr);
+    return 2;
+}

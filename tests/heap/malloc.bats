@@ -1,0 +1,99 @@
+#!/usr/bin/env bats
+# libcail-heap.so as a malloc, with no daemon and no MPI.
+load ../helpers
+
+setup() {
+    common_setup
+    skip_if_sanitized 'the shared heap stands aside'
+    HEAP=$PREFIX/lib/libcail-heap.so
+}
+
+with_heap() { CAIL_SHARED_HEAP=1 LD_PRELOAD=$HEAP${LD_PRELOAD:+:$LD_PRELOAD} "$@"; }
+
+habits() {
+    local name
+    for name; do with_heap "$BUILD/tests/heap/habits" "$name"; done
+}
+
+# build_probe [FLAG]...: ./probe prints how many mappings of the heap it has.
+build_probe() {
+    cc -w -o probe "$@" -x c - <<'C'
+#include <stdlib.h>
+int main(void) { void (*volatile release)(void *) = free; void *block = calloc(1, 1 << 20);
+    system("grep -c memfd:cail-heap /proc/$PPID/maps"); release(block); }
+C
+}
+
+@test "threads and forks keep to the model" {
+    run -0 with_heap "$BUILD/tests/heap/model" 1 300
+    [[ $output =~ ^[1-9][0-9]*\ forks$ ]]
+}
+
+# bats test_tags=soak
+@test "threads and forks keep to the model, for longer" {
+    run -0 with_heap "$BUILD/tests/heap/model" 2 1500
+}
+
+@test "pages are committed when touched, returned when freed, and kept for a loop" {
+    habits pages_follow_use recurring_blocks_keep_their_pages advice_zeroes
+}
+
+@test "growth, many blocks and bad requests" {
+    habits growth_in_small_steps_seldom_copies many_blocks_take_few_mappings \
+        bad_requests_fail_as_usual
+}
+
+@test "a fork copes with handlers, guard pages, and stacks from malloc" {
+    habits fork_handlers guarded_pages stacks
+}
+
+@test "a program may close descriptors, run others, and live within ulimit" {
+    habits replaced_descriptor exec_inherits_nothing file_limit address_limit
+}
+
+@test "pages in full use become huge, and no others" {
+    grep -qsvF '[never]' /sys/kernel/mm/transparent_hugepage/enabled || skip 'huge pages are off'
+    run with_heap "$BUILD/tests/heap/habits" huge_pages
+    ((status != 77)) || skip 'this kernel gives shared memory no huge pages'
+    assert_equal "$status" 0
+}
+
+@test "the heap is off unless it is asked for" {
+    build_probe -fno-pie -no-pie
+    assert_equal "$(with_heap ./probe 2>&1)" 1
+    assert_equal "$(LD_PRELOAD=$HEAP ./probe 2>&1)" 0
+    assert_equal "$(CAIL_DISABLE=1 with_heap ./probe 2>&1)" 0
+    start_daemon
+    assert_equal "$(cailrun ./probe 2>&1)" 0
+    assert_equal "$(cailrun --shared-heap ./probe 2>&1)" 1
+    assert_equal "$(CAIL_SHARED_HEAP=1 cailrun ./probe 2>&1)" 1
+}
+
+# assert_stands_aside REASON
+assert_stands_aside() {
+    run -0 --separate-stderr cailrun --shared-heap ./probe
+    assert_equal "$output" 0
+    # shellcheck disable=SC2154 # run sets it.
+    assert_contains "$stderr" "[cail WARN] probe runs without the shared heap: $1"
+}
+
+@test "the heap stands aside for a sanitizer and for other allocators, and says so" {
+    start_daemon
+    echo 'void *malloc(long n) { void *__libc_malloc(long); return __libc_malloc(n); }' >own.c
+    build_probe own.c
+    assert_stands_aside 'another malloc comes first'
+
+    cc -w -shared -fPIC -o libown.so own.c
+    build_probe -Wl,--no-as-needed "$PWD/libown.so"
+    assert_stands_aside 'its malloc has no malloc_usable_size'
+    assert_equal "$(CAIL_WARN=0 with_heap ./probe 2>&1)" 0
+
+    build_probe -fsanitize=address || skip 'the compiler has no AddressSanitizer'
+    assert_stands_aside 'it runs under a sanitizer'
+}
+
+@test "the library needs only libc, and hides only what libc defines" {
+    assert_equal "$(readelf -d "$HEAP" | grep NEEDED | grep -cv 'libc\.so\|ld-')" 0
+    nm -D --defined-only "$(cc -print-file-name=libc.so.6)" | sed 's/.* //; s/@.*//' >libc
+    assert_equal "$(nm -D --defined-only "$HEAP" | sed 's/.* //' | grep -vxFf libc)" cail_heap_share
+}
