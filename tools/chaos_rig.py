@@ -200,12 +200,14 @@ class Job:
                     "btl_vader_single_copy_mechanism": "none"}
         routing = {"CAIL_MIN_MSG_SIZE": "0", "CAIL_ALGO": layout.allreduce,
                    "CAIL_ALLTOALL_ALGO": layout.alltoall}
+        heap = {"CAIL_SHARED_HEAP": "1"} if layout.memory == "heap" else {}
         inherited = {name: value for name, value in os.environ.items() if name not in routing}
         return {**{f"OMPI_MCA_{name}": value for name, value in open_mpi.items()}, **inherited,
                 # Jobs that share this folder remove it under each other.
                 "OMPI_MCA_orte_tmpdir_base": str(self.folder),
                 "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-                "ASAN_OPTIONS": "detect_leaks=0", **({} if layout.default_routing else routing)}
+                "ASAN_OPTIONS": "detect_leaks=0", **heap,
+                **({} if layout.default_routing else routing)}
 
     def start(self, seed: int) -> None:
         layout = self.cluster.layout
@@ -272,9 +274,10 @@ class Job:
         """Name the documented case that has ended the job, or raise."""
         memory, output = self.cluster.layout.memory, self.output()
         lost = f"in place, {memory})" in output and "overwriting part of its input" in output
-        if memory != "ordinary" and fault in ("kill", "freeze") and lost:
+        at_risk = memory in ("shared", "device")
+        if at_risk and fault in ("kill", "freeze") and lost:
             return "input lost"
-        if memory != "ordinary" and fault == "freeze" and "may yet write" in output:
+        if at_risk and fault == "freeze" and "may yet write" in output:
             return "aborted"
         raise Failure(f"the job failed after a {fault}:\n{output}")
 

@@ -56,6 +56,8 @@ COPY_BYTES, COPY_TARGET = 256 * MIB, 0.9
 PEER_TARGETS = {"allreduce": (1.4, 1.7), "alltoall": (2.3, 1.1), "bcast": (1.3,), "reduce": (1.3,),
                 "allgather": (1.3,), "reduce_scatter_block": (1.3,), "alltoallv": (1.2,),
                 "barrier": (1.1,)}
+# With the shared heap, for the sizes from HEAP_FROM on.
+HEAP_TARGETS, HEAP_FROM = {"allreduce": 2.3, "alltoall": 1.3}, 256 * KIB
 SMALL_BELOW, PEER_FLOOR = 32 * KIB, 0.85
 DEFAULTS_TARGET = 0.95
 UCC_TARGET = 2
@@ -163,6 +165,11 @@ def peers_table(title: str, rows: list[Row], contender: str) -> str:
     for name, chosen in by_collective(rows).items():
         sizes = [0] if name == "barrier" else \
             [*SIZES[0 if name in ("allreduce", "bcast", "reduce") else 1:]]
+        if contender == "cail-heap":
+            lines += peer_line(f"{name} from {size_name(HEAP_FROM)}",
+                               [row for row in chosen if row.bytes >= HEAP_FROM], contender,
+                               HEAP_TARGETS.get(name, 0), [s for s in sizes if s >= HEAP_FROM])
+            continue
         targets = PEER_TARGETS.get(name, (0,))
         if len(targets) == 1:
             lines += peer_line(name, chosen, contender, targets[0], sizes)
@@ -238,6 +245,6 @@ def summary(rows: list[Row]) -> str:
               for section, table in (("peers", sizes_table), ("peers", peers_table),
                                      ("late", late_table), ("device", gpu_table),
                                      ("mps", gpu_table))
-              for contender in ("cail", "cail-forced")
+              for contender in ("cail", "cail-forced", "cail-heap")
               for ranks in sorted({row.ranks for row in rows})]
     return "".join([*tables, defaults_table(rows), targets_table(rows)]).removesuffix("\n")

@@ -3,6 +3,7 @@
  * keeps each rank's tally in DIR/rank-N, which the script reads while it runs.
  */
 #include <fcntl.h>
+#include <malloc.h>
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,19 +22,22 @@
 #define COUNT_MAX ((size_t)1 << COUNT_BITS_MAX)
 #define BUFFER_BYTES (COUNT_MAX * sizeof(uint32_t))
 #define CALLS_BETWEEN_LOOKS 16
+#define CALLS_BETWEEN_MOVES 64
 #define EXIT_WRONG 3
 #define EXIT_MPI_ERROR 4
 
-static const char usage[] = "usage: chaos_job DIR SEED ordinary|shared|device, from tools/chaos\n";
+static const char usage[] =
+    "usage: chaos_job DIR SEED ordinary|shared|heap|device, from tools/chaos\n";
 
 enum memory {
     MEMORY_ORDINARY,
     MEMORY_SHARED,
+    MEMORY_HEAP, /* from malloc(), under the shared heap */
     MEMORY_DEVICE,
     MEMORY_COUNT
 };
 
-static const char *const memory_names[] = { "ordinary", "shared", "device" };
+static const char *const memory_names[] = { "ordinary", "shared", "heap", "device" };
 
 /* tools/chaos knows this layout. */
 struct tally {
@@ -152,8 +156,20 @@ static void allocate(enum memory special)
     buffers[MEMORY_ORDINARY] = ordinary;
     if (special == MEMORY_SHARED)
         MPI_Alloc_mem(2 * BUFFER_BYTES, MPI_INFO_NULL, (void *)&buffers[special]);
+    if (special == MEMORY_HEAP)
+        buffers[special] = malloc(2 * BUFFER_BYTES);
     if (special == MEMORY_DEVICE)
         driver_check(driver.alloc((void **)&buffers[special], 2 * BUFFER_BYTES), "allocate");
+}
+
+/* The old pages go back to the system, and other ranks' views of them are out of date. */
+static void move_heap_buffers(void)
+{
+    uint32_t *old = buffers[MEMORY_HEAP];
+
+    buffers[MEMORY_HEAP] = malloc(2 * BUFFER_BYTES);
+    free(old);
+    malloc_trim(0);
 }
 
 int main(int argc, char **argv)
@@ -185,6 +201,8 @@ int main(int argc, char **argv)
     for (uint32_t number = 1; !quit; number++) {
         struct drawn_call call = draw_call(number, special, state);
         run_checked(&call);
+        if (special == MEMORY_HEAP && number % CALLS_BETWEEN_MOVES == (uint32_t)rank)
+            move_heap_buffers();
         if (tally->pause_us > 0)
             usleep((useconds_t)tally->pause_us);
         if (number % CALLS_BETWEEN_LOOKS == 0) {
