@@ -57,7 +57,7 @@ struct arena {
     _Atomic uint64_t unmappings;     /* of regions that were lent, or of parts of them */
     atomic_bool has_news;
     atomic_bool abandoned; /* the descriptor is gone, so nothing more can be mapped */
-    _Atomic uint64_t tended;
+    _Atomic uint64_t tended, next_collapse; /* times */
 
     pthread_mutex_t lock;
     struct spans spans;

@@ -91,11 +91,18 @@ static int make_private(struct mapping pages, int fd, size_t offset)
     if (source == MAP_FAILED)
         return -errno;
 
-    /* The program may have made a guard page. */
-    mprotect(source, pages.bytes, PROT_READ);
-    int r = map_over(pages, MAP_ANONYMOUS, -1, 0) == MAP_FAILED ? -ENOMEM : 0;
-    if (r == 0)
-        pages_copy(pages.base, (struct mapping){ source, pages.bytes }, fd, offset);
+    /* It may have landed among them, in a part that the child has not inherited. */
+    const bool apart = source + pages.bytes <= pages.base || pages.base + pages.bytes <= source;
+    int r = apart && map_over(pages, MAP_ANONYMOUS, -1, 0) != MAP_FAILED ? 0 : -ENOMEM;
+    if (r == 0) {
+        const struct mapping from = { source, pages.bytes };
+        /* The program may have made a guard page. */
+        mprotect(source, pages.bytes, PROT_READ);
+        /* Huge pages fill several times faster. */
+        if (pages.bytes >= HUGE_PAGE_BYTES && pages_present(pages_huge_part(from)))
+            syscall(SYS_madvise, pages.base, pages.bytes, MADV_HUGEPAGE);
+        pages_copy(pages.base, from, fd, offset);
+    }
     syscall(SYS_munmap, source, pages.bytes);
     return r;
 }

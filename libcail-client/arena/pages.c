@@ -135,7 +135,7 @@ void pages_copy(char *to, struct mapping from, int fd, size_t offset)
         run = min_size(hole_run(fd, offset + done), from.bytes - done);
         if (run > 0)
             continue;
-        run = present_run(from.base + done, from.bytes - done) ?: page;
+        run = fd < 0 ? from.bytes : present_run(from.base + done, from.bytes - done) ?: page;
         /* Not madvise(), whose hooks a forked child must not enter. */
         syscall(SYS_madvise, to + done, run, MADV_POPULATE_WRITE);
         memcpy(to + done, from.base + done, run);
