@@ -45,17 +45,17 @@ size_t block_size(const void *block)
     return find(block, &state) && state.block.address == block ? state.block.bytes : 0;
 }
 
-bool block_free(void *block)
+size_t block_free(void *block)
 {
     KEEP_ERRNO;
     struct block_state state;
     struct heap *heap = find(block, &state);
 
     if (!heap || arena_free(&heap->arena, block) < 0)
-        return false;
+        return 0;
     if (!heap->inherited)
         arena_tend(&heap->arena);
-    return true;
+    return state.block.bytes;
 }
 
 /* To zeroed memory, from the end, and without the holes. */

@@ -20,9 +20,9 @@ static inline bool may_be_block(const void *address)
 /* @alignment is a power of two, or 0. NULL if shared memory has run out. */
 void *block_new(size_t bytes, size_t alignment, bool zeroed);
 
-/* Both fail, with 0 and false, unless @block is one. */
+/* Both return its size, or 0 unless @block is one. */
 size_t block_size(const void *block);
-bool block_free(void *block);
+size_t block_free(void *block);
 
 /* As realloc(), to BLOCK_BYTES_MIN or more. NULL, with @block intact, if shared memory is short. */
 void *block_resize(void *block, size_t bytes);

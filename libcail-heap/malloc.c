@@ -1,4 +1,5 @@
 /* The malloc() family: large blocks come from the shared heap, and all else from the next one. */
+#include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,9 @@
 #include "libcail-heap/blocks.h"
 #include "libcail-heap/next.h"
 #include "proto/sizes.h"
+
+/* The GNU C library's DEFAULT_MMAP_THRESHOLD_MAX. */
+#define NOTICED_BYTES_MAX (32 * MIB)
 
 /* When the next allocator fails, the freed blocks that the heap keeps may be to blame. */
 #define WITH_ROOM(call) ((call) ?: blocks_flush() ? (call) : NULL)
@@ -48,9 +52,29 @@ void *calloc(size_t nmemb, size_t size)
                ?: WITH_ROOM(next()->calloc(nmemb, size));
 }
 
+/*
+ * The larger the blocks that the GNU C library sees freed, the more memory it keeps for small ones.
+ * Left to see none, it would shrink and grow its own heap far more often than usual.
+ */
+static void show_to_next(size_t freed)
+{
+    static atomic_size_t largest;
+
+    if (freed > largest && freed <= NOTICED_BYTES_MAX) {
+        const int saved_errno = errno;
+        largest = freed;
+        next()->free(next()->malloc(freed));
+        errno = saved_errno;
+    }
+}
+
 void free(void *ptr)
 {
-    if (!may_be_block(ptr) || !block_free(ptr))
+    const size_t freed = may_be_block(ptr) ? block_free(ptr) : 0;
+
+    if (freed > 0)
+        show_to_next(freed);
+    else
         next()->free(ptr);
 }
 

@@ -24,6 +24,12 @@ setup() {
     assert_counter '.allreduce.calls == 40 and .allreduce.paths.assisted_shared > 0' true
 }
 
+@test "freed blocks no longer count against max_shared_memory" {
+    start_daemon daemon.assist=off limits.max_shared_memory=56M
+    CAIL_MIN_MSG_SIZE=0 mpi_run 2 "$JOB" in-turn
+    assert_counter '[.allreduce, .alltoall | .paths.daemon_shared] | @csv' 16,16
+}
+
 @test "a job starts without a daemon, and copies nothing once one runs or has restarted" {
     start_job mpi_run 2 "$JOB" until-stopped
     wait_until 20 grep -q WARN job.log

@@ -116,6 +116,22 @@ static void recurring_blocks_keep_their_pages(void)
     check(malloc_trim(0) == 1 && committed() == 0, "%zu", committed());
 }
 
+static void small_blocks_keep_their_pages_too(void)
+{
+    char *blocks[20];
+    long faults = 0;
+
+    free(filled(4 * MIB, 1));
+    for (int round = 0; round < 2; round++) {
+        faults = page_faults();
+        for (size_t i = 0; i < 20; i++)
+            block = memset(blocks[i] = malloc(100 * KIB), 1, 100 * KIB);
+        for (size_t i = 0; i < 20; i++)
+            free(blocks[i]);
+    }
+    check(page_faults() - faults < 100, "%ld faults", page_faults() - faults);
+}
+
 static void growth_in_small_steps_seldom_copies(void)
 {
     unsigned moves = 0;
@@ -308,6 +324,7 @@ static const struct {
 } cases[] = {
     CASE(pages_follow_use),
     CASE(recurring_blocks_keep_their_pages),
+    CASE(small_blocks_keep_their_pages_too),
     CASE(growth_in_small_steps_seldom_copies),
     CASE(many_blocks_take_few_mappings),
     CASE(bad_requests_fail_as_usual),

@@ -2,13 +2,14 @@
  * An MPI job with checked collectives on malloc()'s memory. Each round makes one allreduce and one
  * alltoall a rank.
  */
+#include <malloc.h>
 #include <mpi.h>
 #include <pthread.h>
 
 #include "tests/heap/support.h"
 #include "tests/native.h"
 
-static const char usage[] = "usage: job rounds|threads|until-stopped";
+static const char usage[] = "usage: job rounds|threads|in-turn|until-stopped";
 
 static int rank, ranks;
 static uint32_t *early;
@@ -86,6 +87,20 @@ static void run_threads(void)
     pthread_join(other, NULL);
 }
 
+/* Eight rounds, each in another 4 MiB of the heap. */
+static void run_in_turn(void)
+{
+    uint32_t *blocks[8];
+
+    for (size_t i = 0; i < 8; i++)
+        blocks[i] = malloc(4 * MIB);
+    for (uint32_t i = 0; i < 8; i++) {
+        exchange(MPI_COMM_WORLD, blocks[i], blocks[i] + MIB / 2, 2 * MIB, i);
+        free(blocks[i]);
+        malloc_trim(0);
+    }
+}
+
 static void run_until_stopped(void)
 {
     int stop = 0;
@@ -112,6 +127,8 @@ int main(int argc, char **argv)
         run_rounds();
     else if (strcmp(argv[1], "threads") == 0)
         run_threads();
+    else if (strcmp(argv[1], "in-turn") == 0)
+        run_in_turn();
     else
         run_until_stopped();
     return MPI_Finalize();

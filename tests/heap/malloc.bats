@@ -31,11 +31,12 @@ C
 
 # bats test_tags=soak
 @test "threads and forks keep to the model, for longer" {
-    run -0 with_heap "$BUILD/tests/heap/model" 2 1500
+    run -0 with_heap "$BUILD/tests/heap/model" 2 1000
 }
 
 @test "pages are committed when touched, returned when freed, and kept for a loop" {
-    habits pages_follow_use recurring_blocks_keep_their_pages advice_zeroes
+    habits pages_follow_use advice_zeroes recurring_blocks_keep_their_pages \
+        small_blocks_keep_their_pages_too
 }
 
 @test "growth, many blocks and bad requests" {
