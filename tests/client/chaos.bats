@@ -25,3 +25,11 @@ chaos() { TMPDIR=$TEST_DIR "$SOURCE/tools/chaos" --preload "$SHIM" "$@" 3>&-; }
     assert_contains "$output" 'wrong result'
     assert_contains "$output" '--seed 1 --round 0'
 }
+
+# bats test_tags=soak
+@test "no fault ends a job on the shared heap" {
+    skip_if_sanitized 'the shared heap stands aside'
+    run -0 chaos --shared-heap --seed 1 --faults 10 --per-round 5 --clusters 2
+    assert_contains "$output" ', heap, '
+    assert_contains "$output" '10 faults, '
+}

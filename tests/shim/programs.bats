@@ -15,11 +15,12 @@ run_program() {
 
 assert_at_least() { (($(total "$1") >= $2)) || fail "$1 is $(total "$1"), expected $2 or more"; }
 
-@test "Quantum ESPRESSO" {
+@test "Quantum ESPRESSO, on the shared heap" {
     start_daemon
-    run_program espresso
+    CAIL_SHARED_HEAP=1 run_program espresso
     assert_at_least .alltoall.calls 4000
     assert_at_least .allreduce.calls 1000
+    assert_at_least '.allreduce, .alltoall | .paths.assisted_shared' 1
     assert_total '.allreduce.native, .alltoall.native | .rescued + .no_daemon + .refused' 0
 }
 
@@ -41,4 +42,10 @@ assert_at_least() { (($(total "$1") >= $2)) || fail "$1 is $(total "$1"), expect
     run_program mpi4py
     assert_total .allreduce.calls 160
     assert_total .alltoall.calls 80
+}
+
+@test "Python with multiprocessing and subprocess, on the shared heap" {
+    start_daemon
+    CAIL_SHARED_HEAP=1 run_program processes
+    assert_total .allreduce.paths.assisted_shared 16
 }

@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 WORLD = MPI.COMM_WORLD
-COUNT, ROUNDS, WORKERS = 1 << 20, 4, 2
+COUNT, ROUNDS, WORKERS = 1 << 18, 4, 2
 # Whole numbers that are small enough for sums to be exact.
 BASE = np.arange(COUNT, dtype="float64") % 97
 state = BASE.copy()
