@@ -43,6 +43,7 @@ void arena_adopt(struct arena *arena, const struct arena_spec *spec, int fd, siz
     pthread_mutex_init(&arena->lock, NULL);
     spans_init(&arena->spans, (struct extent){ spec->first, bytes - spec->first });
     TAILQ_INIT(&arena->regions);
+    arena->reuse.growth_max = spec->extra_cache_max;
 }
 
 int arena_init(struct arena *arena, const struct arena_spec *spec, struct error *err)
@@ -194,8 +195,9 @@ static void free_shared(struct arena *arena, struct span *span)
     /* malloc()'s regions stay in core dumps, to spare its callers two system calls. */
     if (span->region->live_bytes == 0 && !span->region->unasked)
         set_dumped(span->region, false);
-    /* Before it pushes everything else out. */
-    if (span->bytes > cache_limit(arena))
+    /* One that is too large goes before it pushes everything else out. */
+    if (span->bytes > cache_limit(arena) ||
+        (span->region->unasked && !reuse_note_free(&arena->reuse, span->bytes)))
         release(arena, span);
     else
         span_set(&arena->spans, span, SPAN_CACHED);
@@ -331,7 +333,9 @@ static int find_blank(struct arena *arena, size_t bytes, bool unasked, struct sp
     const size_t cached = arena->spans.cached_bytes;
 
     shrink_cache(arena, max_size(cached - min_size(bytes, cached),
-                                 arena->spec.cached_min + arena->reuse.extra_cache));
+                                 arena->spec.cached_min + arena->reuse.slack));
+    if (arena->spans.cached_bytes < cached)
+        reuse_note_displaced(&arena->reuse, cached - arena->spans.cached_bytes, clock_coarse());
     *ret_span = spans_best_fit(&arena->spans, SPAN_BLANK, unasked, bytes);
     int r = *ret_span ? 0 : add_region(arena, bytes, unasked, ret_span, err);
     if (r < 0 && arena->spans.cached_bytes > 0) {
@@ -365,9 +369,7 @@ static int take_span(struct arena *arena, struct block_request request, struct b
     *ret_preparation = PREPARE_REUSED;
     if (!span) {
         *ret_preparation =
-            reuse_note_miss(&arena->reuse, request.bytes, arena->spec.extra_cache_max)
-                ? PREPARE_FILLED
-                : PREPARE_BLANK;
+            reuse_note_miss(&arena->reuse, request.bytes) ? PREPARE_FILLED : PREPARE_BLANK;
         int r = find_blank(arena, padded, request.unasked, &span, err);
         if (r < 0)
             return r;
@@ -491,7 +493,7 @@ void arena_tend(struct arena *arena)
     pthread_mutex_lock(&arena->lock);
     while ((oldest = TAILQ_FIRST(&arena->spans.cache)) &&
            oldest->cached_since + CACHE_LIFETIME_NS < now) {
-        arena->reuse.extra_cache -= min_size(oldest->bytes, arena->reuse.extra_cache);
+        reuse_note_expired(&arena->reuse, oldest->bytes);
         release(arena, oldest);
     }
     pthread_mutex_unlock(&arena->lock);

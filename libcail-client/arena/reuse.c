@@ -1,15 +1,28 @@
 #include "libcail-client/arena/reuse.h"
 
-#include <stdint.h>
-
+#include "proto/clock.h"
 #include "proto/sizes.h"
 
 /* A size that misses this often is taken to be part of a loop. */
 #define LOOP_MISSES 3
+/* Faulting a byte in again takes over 1 ns, so this charge is used up at about 2% of the time. */
+#define CHARGE_NS_A_BYTE 64
+#define CREDIT_NS (2 * NS_PER_S)
+/* One large block alone shows no habit. */
+#define CHARGED_BYTES_MAX (4 * MIB)
 
 static struct size_history *slot_for(struct reuse *reuse, size_t bytes)
 {
     return &reuse->sizes[bytes * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REUSE_SIZE_BITS)];
+}
+
+/* As in the GNU C library, the first of its size is not. */
+bool reuse_note_free(struct reuse *reuse, size_t bytes)
+{
+    const bool seen = bytes <= reuse->largest_freed;
+
+    reuse->largest_freed = max_size(reuse->largest_freed, bytes);
+    return seen;
 }
 
 void reuse_note_release(struct reuse *reuse, size_t bytes, bool full)
@@ -21,7 +34,7 @@ void reuse_note_release(struct reuse *reuse, size_t bytes, bool full)
         history->released_full = full ? history->released_full + 1 : 0;
 }
 
-bool reuse_note_miss(struct reuse *reuse, size_t bytes, size_t extra_cache_max)
+bool reuse_note_miss(struct reuse *reuse, size_t bytes)
 {
     struct size_history *history = slot_for(reuse, bytes);
 
@@ -30,9 +43,25 @@ bool reuse_note_miss(struct reuse *reuse, size_t bytes, size_t extra_cache_max)
     const bool loops = ++history->misses >= LOOP_MISSES;
     const bool was_full = history->released_full > 0;
 
-    if (loops && reuse->released >= bytes && bytes <= extra_cache_max)
-        reuse->extra_cache = min_size(reuse->extra_cache + bytes, extra_cache_max);
+    if (loops && reuse->released >= bytes && bytes <= reuse->growth_max)
+        reuse->extra_cache = min_size(reuse->extra_cache + bytes, reuse->growth_max);
     reuse->released -= min_size(bytes, reuse->released);
     history->released_full -= was_full;
     return loops && was_full;
+}
+
+/* Slack adds to the program's peak, so it grows only while the lack of it costs time. */
+void reuse_note_displaced(struct reuse *reuse, size_t bytes, uint64_t now)
+{
+    bytes = min_size(bytes, CHARGED_BYTES_MAX);
+    if (reuse->charged_until > now + CREDIT_NS)
+        reuse->slack = min_size(reuse->slack + bytes, reuse->growth_max);
+    else
+        reuse->charged_until = max_size(reuse->charged_until, now) + bytes * CHARGE_NS_A_BYTE;
+}
+
+void reuse_note_expired(struct reuse *reuse, size_t bytes)
+{
+    reuse->extra_cache -= min_size(bytes, reuse->extra_cache);
+    reuse->slack -= min_size(bytes, reuse->slack);
 }

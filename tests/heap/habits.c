@@ -116,6 +116,16 @@ static void recurring_blocks_keep_their_pages(void)
     check(malloc_trim(0) == 1 && committed() == 0, "%zu", committed());
 }
 
+static void the_cache_adds_nothing_to_the_peak(void)
+{
+    for (size_t bytes = MIB; bytes <= 6 * MIB; bytes += MIB) {
+        free(filled(bytes, 1));
+        block = filled(bytes, 1);
+        check(committed() < bytes + MIB, "%zu for %zu", committed(), bytes);
+        free(block);
+    }
+}
+
 static void small_blocks_keep_their_pages_too(void)
 {
     char *blocks[20];
@@ -225,6 +235,7 @@ static void address_limit(void)
     block = filled(22 * MIB, 1);
     check_fork(block, 22 * MIB);
     free(block);
+    free(filled(22 * MIB, 1));
     for (size_t i = 0; i < 200; i++)
         check((block = malloc(100 * KIB)), "the cache has kept its room");
 }
@@ -325,6 +336,7 @@ static const struct {
     CASE(pages_follow_use),
     CASE(recurring_blocks_keep_their_pages),
     CASE(small_blocks_keep_their_pages_too),
+    CASE(the_cache_adds_nothing_to_the_peak),
     CASE(growth_in_small_steps_seldom_copies),
     CASE(many_blocks_take_few_mappings),
     CASE(bad_requests_fail_as_usual),
