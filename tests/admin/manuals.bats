@@ -50,7 +50,7 @@ format_pages() { find "$@" -exec groff -Kutf8 -man -Tutf8 -ww -z {} ';'; }
 }
 
 @test "cail(7) has exactly the variables that the libraries read" {
-    grep -rhoP --include='*.c' '"\KCAIL_[A-Z_]+(?=")' "$SOURCE"/{shim,libcail-client,proto} |
+    grep -rhoP --include='*.c' '"\KCAIL_[A-Z_]+(?=")' "$SOURCE"/{shim,libcail-*,proto} |
         sort -u >variables
     grep -qx CAIL_SOCKET variables
     tags man7/cail.7 ENVIRONMENT | grep -o 'CAIL_[A-Z_]*' | sort -u | diff variables -
