@@ -326,16 +326,28 @@ static int add_region(struct arena *arena, size_t bytes, bool unasked, struct sp
     return 0;
 }
 
-/* Cached pages make way for the new ones, so that the cache does not add to the program's peak. */
+/*
+ * As many cached pages go as will be needed, so that the cache does not add to the program's peak.
+ * Those that were never touched do not count.
+ */
+static void make_way(struct arena *arena, size_t bytes)
+{
+    size_t displaced = 0;
+
+    while (displaced < bytes &&
+           arena->spans.cached_bytes > arena->spec.cached_min + arena->reuse.slack) {
+        struct span *oldest = TAILQ_FIRST(&arena->spans.cache);
+        displaced += pages_count_present(span_pages(oldest));
+        release(arena, oldest);
+    }
+    if (displaced > 0)
+        reuse_note_displaced(&arena->reuse, displaced, clock_coarse());
+}
+
 static int find_blank(struct arena *arena, size_t bytes, bool unasked, struct span **ret_span,
                       struct error *err)
 {
-    const size_t cached = arena->spans.cached_bytes;
-
-    shrink_cache(arena, max_size(cached - min_size(bytes, cached),
-                                 arena->spec.cached_min + arena->reuse.slack));
-    if (arena->spans.cached_bytes < cached)
-        reuse_note_displaced(&arena->reuse, cached - arena->spans.cached_bytes, clock_coarse());
+    make_way(arena, bytes);
     *ret_span = spans_best_fit(&arena->spans, SPAN_BLANK, unasked, bytes);
     int r = *ret_span ? 0 : add_region(arena, bytes, unasked, ret_span, err);
     if (r < 0 && arena->spans.cached_bytes > 0) {

@@ -13,6 +13,7 @@
 
 /* The GNU C library clears blocks up to this size by writing, too. */
 #define CLEARED_BYTES_MAX (32 * MIB)
+#define PAGES_AT_ONCE (HUGE_PAGE_BYTES / (4 * KIB))
 #define HUGE_PAGE_SETTING "/sys/kernel/mm/transparent_hugepage/enabled"
 
 static bool setting_has(const char *path, const char *word)
@@ -82,7 +83,7 @@ struct mapping pages_huge_part(struct mapping pages)
 static size_t present_run(char *address, size_t bytes)
 {
     const size_t page = (size_t)getpagesize();
-    unsigned char present[HUGE_PAGE_BYTES / (4 * KIB)];
+    unsigned char present[PAGES_AT_ONCE];
     size_t run = 0;
 
     bytes = min_size(bytes, HUGE_PAGE_BYTES);
@@ -98,6 +99,21 @@ bool pages_present(struct mapping pages)
         if ((run = present_run(pages.base + done, pages.bytes - done)) == 0)
             return false;
     return true;
+}
+
+size_t pages_count_present(struct mapping pages)
+{
+    const size_t page = (size_t)getpagesize();
+    unsigned char present[PAGES_AT_ONCE];
+    size_t count = 0;
+
+    for (size_t done = 0; done < pages.bytes; done += HUGE_PAGE_BYTES) {
+        const size_t bytes = min_size(pages.bytes - done, HUGE_PAGE_BYTES);
+        if (mincore(pages.base + done, bytes, present) == 0)
+            for (size_t i = 0; i < bytes / page; i++)
+                count += present[i] & 1;
+    }
+    return count * page;
 }
 
 bool pages_collapse(char *address)

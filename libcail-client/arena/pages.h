@@ -29,8 +29,9 @@ void pages_clear(struct mapping pages);
 /* The part of @pages that huge pages can cover; it may be empty. */
 struct mapping pages_huge_part(struct mapping pages);
 
-/* Whether all are in memory. */
+/* Whether all are in memory, and how many bytes are. */
 bool pages_present(struct mapping pages);
+size_t pages_count_present(struct mapping pages);
 
 /*
  * Move the pages at @address to one huge page. The kernel keeps every mapping of them right, and
