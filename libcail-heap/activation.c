@@ -22,7 +22,7 @@ static enum activation {
 static const struct {
     const char *symbol, *reason;
 } rivals[] = {
-    { "__sanitizer_set_report_path", "it runs under a sanitizer that checks its allocations" },
+    { "__sanitizer_set_report_path", "it runs under a sanitizer" },
     { "sdallocx", "it uses jemalloc" },
     { "tc_free", "it uses TCMalloc" },
     { "mi_free", "it uses mimalloc" },

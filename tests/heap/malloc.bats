@@ -72,10 +72,9 @@ C
 
 # assert_stands_aside REASON
 assert_stands_aside() {
-    run -0 --separate-stderr cailrun --shared-heap ./probe
-    assert_equal "$output" 0
-    # shellcheck disable=SC2154 # run sets it.
-    assert_contains "$stderr" "[cail WARN] probe runs without the shared heap: $1"
+    cailrun --shared-heap ./probe >mappings 2>warning
+    assert_equal "$(<mappings)" 0
+    assert_contains "$(<warning)" "[cail WARN] probe runs without the shared heap: $1"
 }
 
 @test "the heap stands aside for a sanitizer and for other allocators, and says so" {
