@@ -206,7 +206,7 @@ static void free_shared(struct arena *arena, struct span *span)
 
 int arena_truncate(struct arena *arena, const void *address, size_t kept)
 {
-    struct mapping private = { 0 };
+    struct mapping unshared = { 0 };
 
     kept = round_up(kept, (size_t)getpagesize());
     pthread_mutex_lock(&arena->lock);
@@ -222,12 +222,13 @@ int arena_truncate(struct arena *arena, const void *address, size_t kept)
             span_set(&arena->spans, span, state);
         }
         if (state == SPAN_PRIVATE)
-        private = span_pages(freed);
-        else free_shared(arena, freed);
+            unshared = span_pages(freed);
+        else
+            free_shared(arena, freed);
     }
     pthread_mutex_unlock(&arena->lock);
-    if (private.base)
-        mapping_done(&private);
+    if (unshared.base)
+        mapping_done(&unshared);
     return found ? 0 : -EINVAL;
 }
 

@@ -218,7 +218,7 @@ static void allocated_memory(void)
     expect(ALLREDUCES, 2);
 }
 
-/* Shared memory would be committed at once. */
+/* It is over CAIL_ALLOC_MEM_MAX. */
 static void sparse_pool(void)
 {
     const size_t bytes = (size_t)1 << 30, page = (size_t)getpagesize();
