@@ -43,6 +43,7 @@ class Row:
     offloaded: str  # for CAIL, 1 or 0
     daemon_cores: str = ""  # the processor time of one daemon, over the time that passed
     with_read_seconds: str = ""  # from peer-bench: the call, and reading its result
+    blocking_seconds: str = ""  # beside a non-blocking call of CAIL's: its blocking form
 
 
 def write_rows(path: Path, rows: list[Row]) -> None:

@@ -50,7 +50,7 @@ NETWORK_TARGETS = [
     Target("network", "alltoall", 12, "cail", 48, 32 * KIB, 1.5),
     Target("network", "alltoall", 12, "cail", 64 * KIB, 16 * MIB, 1),
 ]
-OVERLAP_BYTES, OVERLAP_TARGET = 8 * MIB, 0.9
+OVERLAP_BYTES = 8 * MIB
 COPY_BYTES, COPY_TARGET = 256 * MIB, 0.9
 # Against the best of all MPIs, for the sizes under SMALL_BELOW and from there on, or for all.
 PEER_TARGETS = {"allreduce": (1.4, 1.7), "alltoall": (2.3, 1.1), "bcast": (1.3,), "reduce": (1.3,),
@@ -103,16 +103,6 @@ def copy_line(rows: list[Row]) -> list[str]:
     return [*line, f"{share:.0%}", verdict(share, COPY_TARGET)]
 
 
-def overlap_line(rows: list[Row]) -> list[str]:
-    hidden = {row.contender: float(row.hidden) for row in rows
-              if row.section == "overlap" and row.bytes == OVERLAP_BYTES}
-    line = [f"overlap of {size_name(OVERLAP_BYTES)}, cail-shared", f"{OVERLAP_TARGET:.0%}",
-            ", ".join(f"{name} {share:.0%}" for name, share in hidden.items())]
-    if "cail-shared" not in hidden:
-        return [*line, "not measured"]
-    return [*line, verdict(hidden["cail-shared"], OVERLAP_TARGET)]
-
-
 def targets_table(rows: list[Row]) -> str:
     def measured(section: str) -> bool:
         return any(r.section == section and r.collective in COLLECTIVES[:2] for r in rows)
@@ -122,7 +112,6 @@ def targets_table(rows: list[Row]) -> str:
               for target in NETWORK_TARGETS if measured("network")
               for contender in ("cail", *cail_variants(rows))]
     lines += [copy_line(rows)] if measured("mps") else []
-    lines += [overlap_line(rows)] if measured("overlap") else []
     return titled("Allreduce and alltoall", ["Work", "Target", "Measured", "Verdict"], lines)
 
 
@@ -221,6 +210,33 @@ def defaults_table(rows: list[Row]) -> str:
                   ["Ranks", "Points", "Mean", "Worst", "Verdict", f"Under {DEFAULTS_TARGET}"], lines)
 
 
+def native_beside(rows: list[Row], contender: str) -> dict[int, Row]:
+    """The MPI beneath, as it was timed in the same job."""
+    return best(rows, "ompi4-heap" if contender == "cail-heap" else "ompi4")
+
+
+def overlap_table(title: str, rows: list[Row], contender: str) -> str:
+    def line(chosen: list[Row]) -> dict[int, str]:
+        native = native_beside(chosen, contender)
+        return {size: f"{float(row.blocking_seconds) / row.seconds:.2f} / "
+                      f"{native[size].seconds / row.seconds:.2f} / {float(row.hidden):.0%}"
+                      + "*" * (row.offloaded == "0")
+                for size, row in best(chosen, contender).items() if row.blocking_seconds}
+
+    return grid(f"{title}: speed against the blocking call / against the MPI beneath / hidden",
+                {name: line(chosen) for name, chosen in by_collective(rows).items()})
+
+
+def training_table(rows: list[Row]) -> str:
+    lines = [[row.section, str(row.ranks), row.contender, f"{native.seconds * 1e3:.1f}",
+              f"{row.seconds * 1e3:.1f}", f"{native.seconds / row.seconds:.2f}"]
+             for row in rows if row.section.startswith("training") and row.contender[:4] == "cail"
+             for native in native_beside(select(rows, row.section, row.collective, row.ranks),
+                                         row.contender).values()]
+    return titled("A training step", ["Form", "Ranks", "Contender", "MPI, ms", "CAIL, ms", "Ratio"],
+                  lines)
+
+
 def gpu_table(title: str, rows: list[Row], contender: str) -> str:
     lines = []
     for name, chosen in by_collective(rows).items():
@@ -244,7 +260,9 @@ def summary(rows: list[Row]) -> str:
                     [row for row in rows if (row.section, row.ranks) == (section, ranks)], contender)
               for section, table in (("peers", sizes_table), ("peers", peers_table),
                                      ("late", late_table), ("device", gpu_table),
-                                     ("mps", gpu_table))
+                                     ("mps", gpu_table), ("overlap", overlap_table),
+                                     ("compute", overlap_table))
               for contender in ("cail", "cail-forced", "cail-heap")
               for ranks in sorted({row.ranks for row in rows})]
-    return "".join([*tables, defaults_table(rows), targets_table(rows)]).removesuffix("\n")
+    return "".join([*tables, defaults_table(rows), training_table(rows),
+                    targets_table(rows)]).removesuffix("\n")

@@ -10,7 +10,7 @@
  * Commit and stop race by compare-and-swap, and the daemon never advances a stopped word. Ranks
  * finish what they hold, and none gives up before that. So all ranks see the same finished prefix,
  * and a daemon that was frozen cannot start to write after a stop.
- * tests/faults/progress.pml checks this.
+ * tests/faults/progress.pml checks the daemon's part, and the simulation the ranks'.
  */
 #pragma once
 

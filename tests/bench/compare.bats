@@ -9,10 +9,13 @@ compare() {
 # bats test_tags=soak
 @test "compare runs each contender, and CAIL's calls are offloaded" {
     skip_if_sanitized 'compare preloads only the shim'
-    run -0 compare --sections overlap
+    run -0 compare --sections overlap training --ranks 2 --collectives allreduce --compute 0.0001 \
+        --contenders cail
     assert_equal "$(cut -d, -f1,4,5,9 out/results.csv | LC_ALL=C sort -u)" "$(printf '%s\n' \
-        overlap,cail,32768,1 overlap,cail-shared,32768,1 overlap,ompi4,32768, \
-        section,contender,bytes,offloaded)"
+        {compute,overlap},{cail\,32768\,1,ompi4\,32768\,} section,contender,bytes,offloaded \
+        training{,-overlap},{cail\,32768\,1,ompi4\,32768\,})"
+    assert_contains "$(<out/summary.md)" 'speed against the blocking call'
+    assert_contains "$(<out/summary.md)" '| training-overlap | 2 | cail |'
 }
 
 # bats test_tags=soak
@@ -48,8 +51,8 @@ compare() {
 
 @test "compare goes on after a job that times out, and says so" {
     run -1 compare --sections overlap --timeout 0.01
-    assert_contains "$(<out/summary.md)" 'allreduce, 4 ranks, cail-shared: no end within'
-    assert_contains "$(<out/summary.md)" 'alltoall, 8 ranks, cail: no end within'
+    assert_contains "$(<out/summary.md)" 'allreduce, 8 ranks, cail-heap: no end within'
+    assert_contains "$(<out/summary.md)" 'collectives, 14 ranks, cail: no end within'
 }
 
 @test "plot takes the best peer at each size and the geometric mean over sizes" {

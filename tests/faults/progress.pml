@@ -2,6 +2,8 @@
  * One checked call of two chunks, on two nodes of two and one ranks: the progress word of
  * progress.h, cancel_all() in request.c and the closing vote in the shim's closing.c.
  *
+ * Across nodes no rank runs a chunk; the simulation covers those that do.
+ *
  * A daemon may die before any step. A rank may give up on its daemon at any time, which covers a
  * freeze of any length: the daemon's next step can come arbitrarily late. The ranks' buffers are
  * shared, so the daemon writes them directly. A rank that never ends is an invalid end state.
