@@ -101,6 +101,9 @@ bool takeover_run(struct cail_request *request, uint64_t word, size_t offset)
     const uint64_t position = progress_position(word), taken = word | HOLDER_TAKEOVER;
     const uint32_t offer_sequence = group->sequence + 1;
 
+    /* If all tried, they would queue for the cache line. */
+    if (word != taken && group->local_rank != 0 && leader->progress_sleepers == 0)
+        return false;
     if (word != taken && !atomic_compare_exchange_strong(&leader->progress, &word, taken) &&
         word != taken)
         return false;

@@ -11,6 +11,9 @@
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
 
+/* A rank that is in MPI's progress loop delays the others, once they have all come. */
+#define TURNS_BETWEEN_MPI_PROGRESS 8
+
 enum phase {
     PHASE_WAITING,   /* for its turn, or for a group; @agreement may be under way */
     PHASE_OFFLOADED, /* @request is pending */
@@ -329,8 +332,8 @@ void nonblocking_await(int count, const MPI_Request *requests)
     for (int i = count - 1; requests && i >= 0; i--) {
         const struct operation *operation = find_queued(requests[i]);
 
-        while (operation && !operation->state.complete)
-            if (nonblocking_progress() == 0)
+        for (unsigned turn = 1; operation && !operation->state.complete; turn++)
+            if (nonblocking_progress() == 0 && turn % TURNS_BETWEEN_MPI_PROGRESS == 0)
                 family_advance_mpi();
     }
     awaited = outer;
