@@ -11,8 +11,8 @@
 
 /* Few enough that a test returns soon even if it runs every slice. */
 #define CLAIMED_CHUNKS 4
-/* Staging is mapped in few parts, since each takes a request to the daemon. */
-#define STAGING_VIEW_BYTES (2 * MIB)
+/* Staging is mapped in whole units, since each new part takes a request to the daemon. */
+#define STAGING_VIEW_BYTES (256 * KIB)
 
 /* A slice word: one more than the position of the last claims, who claimed it, and SLICE_DONE. */
 #define SLICE_DONE UINT64_C(1)
