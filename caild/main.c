@@ -12,6 +12,12 @@
 #define EXIT_USAGE 2
 #define IDLE_SECONDS_MAX 86400
 
+enum action {
+    SERVE,
+    CHECK_CONFIG,
+    CHECK_USER_DAEMONS
+};
+
 static const char usage[] =
     "Usage: caild [OPTION]...\n"
     "Run this node's collective offload daemon, in the foreground.\n"
@@ -19,6 +25,7 @@ static const char usage[] =
     "  -c, --config FILE             read FILE and FILE.d/*.conf (default " SYSCONFDIR
     "/cail.conf)\n"
     "      --check-config            report every error, or print the merged settings\n"
+    "      --check-user-daemons      print whether users may start daemons: on or off\n"
     "      --socket PATH             listen here, whatever the configuration says\n"
     "      --exit-when-idle SECONDS  leave after this long without a client (1 to 86400)\n"
     "      --version                 print the version\n"
@@ -42,11 +49,13 @@ static unsigned parse_idle_seconds(const char *text)
     return (unsigned)seconds;
 }
 
-static void parse_arguments(int argc, char **argv, struct invocation *invocation, bool *check_only)
+static void parse_arguments(int argc, char **argv, struct invocation *invocation,
+                            enum action *action)
 {
     static const struct option options[] = {
         { "config", required_argument, NULL, 'c' },
         { "check-config", no_argument, NULL, 'C' },
+        { "check-user-daemons", no_argument, NULL, 'U' },
         { "socket", required_argument, NULL, 'S' },
         { "exit-when-idle", required_argument, NULL, 'I' },
         { "version", no_argument, NULL, 'V' },
@@ -60,7 +69,10 @@ static void parse_arguments(int argc, char **argv, struct invocation *invocation
             invocation->config_path = optarg;
             break;
         case 'C':
-            *check_only = true;
+            *action = CHECK_CONFIG;
+            break;
+        case 'U':
+            *action = CHECK_USER_DAEMONS;
             break;
         case 'S':
             invocation->socket = optarg;
@@ -95,19 +107,31 @@ static void raise_soft_limits(void)
             setrlimit(resources[i], &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 }
 
+/* A tree that was moved obeys its own cail.conf as well as the one that its daemon reads. */
+static bool allows_user_daemons(const char *moved_path)
+{
+    struct config configured, moved;
+
+    config_load_leniently(NULL, &configured);
+    config_load_leniently(moved_path, &moved);
+    return configured.user_daemons && moved.user_daemons;
+}
+
 int main(int argc, char **argv)
 {
     struct invocation invocation = { 0 };
-    bool check_only = false;
+    enum action action = SERVE;
     struct config config;
     struct daemon daemon;
     struct error err;
 
     stdio_fill_closed();
-    parse_arguments(argc, argv, &invocation, &check_only);
+    parse_arguments(argc, argv, &invocation, &action);
+    if (action == CHECK_USER_DAEMONS)
+        return puts(allows_user_daemons(invocation.config_path) ? "on" : "off") < 0;
     if (config_load(invocation.config_path, stderr, &config) < 0)
         return EX_CONFIG;
-    if (check_only) {
+    if (action == CHECK_CONFIG) {
         if (config_check_node(&config, NULL, stderr) < 0)
             return EX_CONFIG;
         config_print(&config, stdout);

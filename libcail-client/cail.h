@@ -49,6 +49,12 @@ const struct cail_failure *cail_last_failure(void);
  */
 int cail_connect(const char *socket_path, struct cail_client **ret_client);
 
+/*
+ * The same for NULL; but if no daemon listens there, use the user's own and start it if need be, as
+ * cailrun(1) does. It exits ten seconds after its last client. -EPERM if the site forbids that.
+ */
+int cail_connect_or_start(struct cail_client **ret_client);
+
 /* Release @client. Its groups stay valid; the connection closes with the last. Takes NULL. */
 void cail_disconnect(struct cail_client *client);
 

@@ -1,5 +1,6 @@
 #include "libcail-client/client.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include "libcail-client/assist/scratch.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/memory/heap.h"
+#include "libcail-client/user_daemon.h"
 #include "proto/clock.h"
 #include "proto/process.h"
 
@@ -158,6 +160,27 @@ int cail_connect(const char *socket_path, struct cail_client **ret_client)
     client->connected = true;
     *ret_client = client;
     return 0;
+}
+
+int cail_connect_or_start(struct cail_client **ret_client)
+{
+    struct landmark library = { LIBDIR "/libcail-client.so", "" };
+    char socket[PATH_MAX];
+    struct error err;
+    Dl_info loaded;
+
+    int r = cail_connect(NULL, ret_client);
+    if (r != -ENOENT && r != -ECONNREFUSED)
+        return r;
+    if (!dladdr(&clients, &loaded) || !realpath(loaded.dli_fname, library.path))
+        return fail(-ENOENT, "no daemon is started: cannot find where libcail-client is installed");
+
+    int connection = user_daemon_provide(&library, socket, &err);
+    if (connection < 0)
+        return fail(connection, "%s", err.text);
+    r = cail_connect(socket, ret_client);
+    close(connection);
+    return r;
 }
 
 void client_ref(struct cail_client *client)

@@ -15,6 +15,9 @@ libcail_client_libarena_la_SOURCES = \
 	libcail-client/arena/spans.c libcail-client/arena/spans.h \
 	libcail-client/arena/tree.c libcail-client/arena/tree.h
 
+noinst_LTLIBRARIES += libcail-client/libuser_daemon.la
+libcail_client_libuser_daemon_la_SOURCES = libcail-client/user_daemon.c libcail-client/user_daemon.h
+
 lib_LTLIBRARIES += libcail-client/libcail-client.la
 libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/client.c libcail-client/client.h \
@@ -51,7 +54,8 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/stage/undo.c libcail-client/stage/undo.h \
 	libcail-client/submit/pending.c libcail-client/submit/pending.h \
 	libcail-client/submit/request.c libcail-client/submit/request.h
-libcail_client_libcail_client_la_LIBADD = libcail-client/libarena.la proto/libreduce.la \
+libcail_client_libcail_client_la_LIBADD = libcail-client/libarena.la \
+	libcail-client/libuser_daemon.la proto/libreduce.la \
 	proto/libproto.la
 libcail_client_libcail_client_la_LDFLAGS = -version-info 1:0:1 -no-undefined \
 	-Wl,--version-script=$(srcdir)/libcail-client/libcail-client.map

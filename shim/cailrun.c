@@ -4,27 +4,17 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
-#include <poll.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "caild/config/config.h"
-#include "proto/clock.h"
+#include "libcail-client/user_daemon.h"
 #include "proto/message.h"
 #include "proto/value.h"
 #include "shim/front/notice.h"
-
-#define IDLE_SECONDS "10"
-#define START_TIMEOUT (10 * NS_PER_S)
 
 /* As env(1) has them, so that they differ from the program's own. */
 enum {
@@ -76,30 +66,20 @@ static void append_to_list(const char *name, const char *item)
     free(list);
 }
 
-/* Find the file that was installed as @configured, in a tree that may have moved with cailrun. */
-static void find_installed(const char *configured, char path[static PATH_MAX])
+static const struct landmark *own_file(void)
 {
-    static const char own[] = BINDIR "/cailrun";
-    size_t shared = 0;
+    static struct landmark own = { BINDIR "/cailrun", "" };
 
-    for (size_t i = 0; own[i] && own[i] == configured[i]; i++)
-        if (own[i] == '/')
-            shared = i;
-
-    if (!realpath("/proc/self/exe", path))
+    if (!realpath("/proc/self/exe", own.path))
         err(EXIT_OWN_FAILURE, "cannot find out where cailrun is installed: /proc/self/exe");
-    for (const char *rest = own + shared; *rest; rest++)
-        if (rest[0] == '/' && rest[1] != '/' && strrchr(path, '/'))
-            *strrchr(path, '/') = '\0';
-    size_t length = strlen(path);
-    snprintf(path + length, PATH_MAX - length, "%s", configured + shared);
+    return &own;
 }
 
 static void preload(const char *library)
 {
     char path[PATH_MAX];
 
-    find_installed(library, path);
+    find_installed(own_file(), library, path);
     if (access(path, R_OK) < 0)
         err(EXIT_OWN_FAILURE, "run an installed cailrun, beside its library: %s", path);
     if (strpbrk(path, ":;$"))
@@ -134,127 +114,6 @@ static void name_the_program(void)
     set_variable(STARTED_VARIABLE, process);
 }
 
-/* The program inherits the connection, so that the daemon is not idle before MPI_Init. */
-static bool attach(const char *socket)
-{
-    struct error ignored;
-
-    int fd = socket_connect(socket, &ignored);
-    if (fd < 0)
-        return false;
-    fcntl(fd, F_SETFD, 0);
-    return true;
-}
-
-/* Leave the job: its session, pipes, signal mask, processor binding and preloaded libraries. */
-_Noreturn static void become_daemon(const char *program, const char *socket, int log, int alive)
-{
-    cpu_set_t all;
-    sigset_t none;
-
-    memset(&all, 0xff, sizeof(all));
-    sched_setaffinity(0, sizeof(all), &all);
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    unsetenv("LD_PRELOAD");
-    /* Each rank may have been given a GPU of its own. A MIG instance is seen only by its name. */
-    if (!strstr(getenv("CUDA_VISIBLE_DEVICES") ?: "", "MIG-"))
-        unsetenv("CUDA_VISIBLE_DEVICES");
-
-    enum {
-        ALIVE = STDERR_FILENO + 1
-    };
-    dup2(log, STDOUT_FILENO);
-    dup2(log, STDERR_FILENO);
-    dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
-    dup2(alive, ALIVE);
-    closefrom(ALIVE + 1);
-    if (chdir("/") == 0)
-        execl(program, "caild", "--socket", socket, "--exit-when-idle", IDLE_SECONDS, NULL);
-    warn("cannot run %s", program);
-    _exit(EXIT_OWN_FAILURE);
-}
-
-static bool start_daemon(const char *socket, int log)
-{
-    char program[PATH_MAX];
-    int alive[2]; /* The daemon holds the writing end until it exits. */
-
-    find_installed(SBINDIR "/caild", program);
-    if (pipe(alive) < 0)
-        return false;
-    pid_t child = fork();
-    if (child == 0) {
-        if (setsid() >= 0 && fork() == 0)
-            become_daemon(program, socket, log, alive[1]);
-        _exit(0);
-    }
-    close(alive[1]);
-    if (child > 0)
-        waitpid(child, NULL, 0);
-
-    struct pollfd exited = { .fd = alive[0] };
-    uint64_t deadline = clock_now() + START_TIMEOUT;
-    bool attached;
-    while (!(attached = attach(socket)) && clock_now() < deadline && poll(&exited, 1, 5) <= 0)
-        continue;
-    close(alive[0]);
-    return attached;
-}
-
-/* The ranks of a node race here. The lock on the daemon's log lets one of them start it. */
-static bool provide_daemon(const char *socket)
-{
-    char *log_path = format("%s.log", socket);
-    bool attached = false;
-
-    int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (log >= 0 && flock(log, LOCK_EX) == 0) {
-        attached = attach(socket) || (ftruncate(log, 0) == 0 && start_daemon(socket, log));
-        flock(log, LOCK_UN);
-        if (!attached)
-            warnx("cannot start a daemon; see %s", log_path);
-    }
-    if (log >= 0)
-        close(log);
-    if (attached)
-        set_variable("CAIL_SOCKET", socket);
-    free(log_path);
-    return log >= 0;
-}
-
-/* A folder under /tmp may be another user's bait. */
-static bool make_private_folder(const char *folder)
-{
-    struct stat status;
-
-    if ((mkdir(folder, 0700) < 0 && errno != EEXIST) || lstat(folder, &status) < 0) {
-        warn("no daemon is started: cannot create %s", folder);
-        return false;
-    }
-    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077)) {
-        warnx("no daemon is started: %s is not a folder of yours with mode 0700; remove it, or "
-              "set XDG_RUNTIME_DIR",
-              folder);
-        return false;
-    }
-    return true;
-}
-
-static void provide_private_daemon(void)
-{
-    const char *runtime = variable("XDG_RUNTIME_DIR");
-
-    /* A batch system copies the variable to nodes where the folder does not exist. */
-    bool usable = runtime && runtime[0] == '/' && access(runtime, W_OK) == 0;
-    char *folder = format("%s/cail-%u", usable ? runtime : "/tmp", geteuid());
-    char *socket = format("%s/cail.sock", folder);
-    if (make_private_folder(folder) && !provide_daemon(socket))
-        warn("no daemon is started: cannot write in %s", folder);
-    free(socket);
-    free(folder);
-}
-
 /* Until the program starts, so that no descriptor of cailrun's takes a closed stream's number. */
 static void reserve_standard_streams(void)
 {
@@ -266,29 +125,20 @@ static void reserve_standard_streams(void)
         close(fd);
 }
 
-/* A tree that was moved obeys its own cail.conf as well as the one that its daemon reads. */
-static bool site_allows_user_daemons(void)
-{
-    struct config configured, moved;
-    char path[PATH_MAX];
-
-    find_installed(SYSCONFDIR "/cail.conf", path);
-    config_load_leniently(NULL, &configured);
-    config_load_leniently(path, &moved);
-    return configured.user_daemons && moved.user_daemons;
-}
-
 /* Failing that, the program runs all the same, on native MPI. */
 static void find_daemon(void)
 {
-    const char *chosen = variable("CAIL_SOCKET");
+    char socket[PATH_MAX];
+    struct error why;
 
-    if (attach(socket_path_or_default(NULL)) || !site_allows_user_daemons())
-        return;
-    /* The site's socket is left to the site's daemon, which may only be restarting. */
-    if (chosen && chosen[0] == '/' && strcmp(chosen, DEFAULT_SOCKET) != 0 && provide_daemon(chosen))
-        return;
-    provide_private_daemon();
+    int connection = socket_connect(socket_path_or_default(NULL), &why);
+    if (connection < 0 && (connection = user_daemon_provide(own_file(), socket, &why)) >= 0)
+        set_variable("CAIL_SOCKET", socket);
+    /* The program inherits it, so that the daemon is not idle before MPI_Init. */
+    if (connection >= 0)
+        fcntl(connection, F_SETFD, 0);
+    else if (connection != -EPERM)
+        warnx("%s", why.text);
 }
 
 int main(int argc, char **argv)

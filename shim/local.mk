@@ -93,4 +93,4 @@ shim/.libs/$(PACKAGE):
 
 bin_PROGRAMS += shim/cailrun
 shim_cailrun_SOURCES = shim/cailrun.c
-shim_cailrun_LDADD = caild/config/libconfig.la caild/link/liblink.la proto/libproto.la
+shim_cailrun_LDADD = libcail-client/libuser_daemon.la proto/libproto.la
