@@ -20,6 +20,7 @@ extern "C" {
 struct cail_client;
 struct cail_formation;
 struct cail_group;
+struct cail_queued;
 struct cail_request;
 
 struct cail_failure {
@@ -106,6 +107,25 @@ struct cail_group_spec {
  */
 int cail_group_create(struct cail_client *client, const struct cail_group_spec *spec,
                       struct cail_group **ret_group);
+
+/*
+ * The same for ranks that have no allgather. They meet at @name, of up to 63 bytes, and take the
+ * site's tuning. A plain name serves one user's processes on one machine. With NAME@HOST:PORT, rank
+ * 0 listens on that address of its own, and admits whoever knows NAME.
+ *   -ETIMEDOUT   a rank has not come within @timeout_ms
+ *   -EADDRINUSE  on rank 0: another group is forming there
+ *   -EINVAL      ranks disagree on @size, or two have the same @rank
+ * Ranks that have already met rank 0 then get -ECONNRESET.
+ */
+int cail_group_join(struct cail_client *client, const char *name, int rank, int size,
+                    unsigned timeout_ms, struct cail_group **ret_group);
+
+/*
+ * Stop @group, with CAIL_CAUSE_TIMEOUT, if this rank waits this long without progress. 0, the
+ * default, is for ever. Any thread may call this at any time, as to end a wait. A late rank may
+ * still write the buffers of the call if they are from cail_mem_alloc().
+ */
+void cail_group_set_timeout(struct cail_group *group, uint64_t milliseconds);
 
 /* Not collective. The group's requests must have been released. Takes NULL. */
 void cail_group_free(struct cail_group *group);
@@ -213,6 +233,43 @@ int cail_test(struct cail_request *request);
  */
 int cail_wait(struct cail_request *request);
 
+/*
+ * For an event loop. *ret_fd becomes readable when a request of any of @client's groups may have
+ * advanced since this call. So: arm, test the requests, wait for the descriptor, and repeat. Wait
+ * for a second at most: only a test notices a frozen daemon or a time-out. The descriptor is the
+ * same each time, stays the client's, and serves one thread. -ENOTCONN, -EDQUOT.
+ */
+int cail_arm(struct cail_client *client, int *ret_fd);
+
+/* ---- CUDA streams. A stream is a CUstream or cudaStream_t of the buffers' context. ---- */
+
+/*
+ * Make @group's later calls wait for @stream, and stage on it, in place of the default streams.
+ * NULL undoes that.
+ */
+void cail_group_set_stream(struct cail_group *group, void *stream);
+
+/*
+ * Run a collective in @stream's order, without blocking: after the work that is queued there, and
+ * before the work that follows. It matches a non-blocking call. Until its queued calls have run, a
+ * group takes only further ones, on the same stream. CUDA may run one at a time for all streams, so
+ * all ranks must reach those of different groups in the same order, as on a single stream.
+ * On failure nothing has happened, and this rank can still make the call with cail_start():
+ *   -EXDEV  the daemon cannot map a buffer; or the call has no data, uneven blocks or CAIL_AVG
+ *   -EIO    CUDA refused, as while the stream is being captured
+ */
+int cail_enqueue(struct cail_group *group, const struct cail_call *call, void *stream,
+                 struct cail_queued **ret_queued);
+
+/*
+ * Block until @queued has run, and return the collective's result. Any thread may call this. After
+ * a failure the stream stands still, so that the caller can supply the result from another stream.
+ */
+int cail_queued_wait(struct cail_queued *queued);
+
+/* Release @queued, and let its stream go on whatever the result. */
+void cail_queued_release(struct cail_queued *queued);
+
 /* ---- For libraries built on CAIL ---- */
 
 /*
@@ -290,6 +347,41 @@ void cail_group_stop(struct cail_group *group, const char *message);
  * can name one that is late for the @next call. A failure shows in that call.
  */
 void cail_group_meet(struct cail_group *group, enum cail_collective next);
+
+/*
+ * Finishing a call that gave -ECANCELED by other means. Each rank assesses its damage, the ranks
+ * take the maximum of every word, and each gets the same plan from that. Across nodes they must do
+ * so after every call, since it may have failed elsewhere.
+ */
+struct cail_damage {
+    int64_t words[8];
+};
+
+enum cail_remedy {
+    CAIL_REMEDY_NONE,              /* every rank has its result */
+    CAIL_REMEDY_REPEAT,            /* run the whole call again */
+    CAIL_REMEDY_SHARE_PREFIX,      /* broadcast the prefix from @source, and reduce the rest */
+    CAIL_REMEDY_KEEP_PREFIX,       /* run it again, and put back this rank's own finished bytes */
+    CAIL_REMEDY_EXCHANGE_SUFFIXES, /* exchange what follows the prefix of every block */
+    CAIL_REMEDY_INPUT_LOST,
+    /* Ranks disagree, or one has died or is late. Where a rank's own damage says so, the others may
+     * never come to combine theirs. */
+    CAIL_REMEDY_GIVE_UP
+};
+
+struct cail_rescue {
+    enum cail_remedy remedy;
+    enum cail_cause cause;
+    int failed_rank; /* the lowest, or -1 */
+    int source;
+    size_t prefix_bytes; /* the most that any rank has finished */
+};
+
+/* @failure is NULL if the call succeeded here. @overwrites_input: its results replace its input. */
+void cail_damage_assess(const struct cail_failure *failure, int rank, size_t block_bytes,
+                        bool overwrites_input, struct cail_damage *ret_damage);
+void cail_damage_plan(const struct cail_damage *damage, enum cail_collective collective,
+                      size_t block_bytes, struct cail_rescue *ret_rescue);
 
 /* Count a call that was not offloaded in the daemon's statistics. No system call. */
 void cail_count_bypass(struct cail_client *client, enum cail_collective collective,

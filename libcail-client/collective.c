@@ -3,16 +3,10 @@
 #include <stdlib.h>
 
 #include "libcail-client/assist/assist.h"
+#include "libcail-client/average.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/stage/host_staging.h"
 #include "libcail-client/submit/request.h"
-
-/* For the daemon's report of stalls. */
-static void show_call(struct cail_group *group, enum cail_collective collective, uint64_t number)
-{
-    atomic_store_explicit(&group->control->collective, collective, memory_order_relaxed);
-    atomic_store_explicit(&group->control->calls, number, memory_order_relaxed);
-}
 
 static int decline(const struct operation *operation)
 {
@@ -34,6 +28,8 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
 
     /* Ranks agree on which call failed first, so none of them waits for the later ones. */
     int r = group->ended ? -ECANCELED : assist_call(group, operation);
+    if (group_has_timed_out(group))
+        r = -ECANCELED;
     if (r == 0)
         operation_count(group, operation);
     if (r == -EOPNOTSUPP)
@@ -77,11 +73,13 @@ int cail_run(struct cail_group *group, const struct cail_call *call)
     int r = operation_describe(group, &operation, call);
     if (r < 0 || is_empty(&operation))
         return r;
-    show_call(group, call->collective, ++group->calls);
+    group_show_call(group, call->collective, ++group->calls);
     requests_drain(group);
     operation_begin(group, &operation, call);
     bool staged = !operation_on_host(&operation) && host_staging_begin(group, &operation, &staging);
     r = assist_or_request(group, &operation);
+    if (operation.averages)
+        r = average_finish(group, &operation, r);
     return staged ? host_staging_end(&staging, r) : r;
 }
 
@@ -89,7 +87,7 @@ void cail_group_meet(struct cail_group *group, enum cail_collective next)
 {
     struct operation operation;
 
-    show_call(group, next, group->calls + 1);
+    group_show_call(group, next, group->calls + 1);
     requests_drain(group);
     if (operation_begin_internal(group, &operation, NULL))
         assist_or_request(group, &operation);
@@ -111,8 +109,9 @@ int cail_start(struct cail_group *group, const struct cail_call *call,
     }
     request->group = group;
     request->result = 0;
+    request->operation.averages = false;
     if (!is_empty(&operation)) {
-        show_call(group, call->collective, ++group->calls);
+        group_show_call(group, call->collective, ++group->calls);
         operation_begin(group, &operation, call);
         operation.nonblocking = true;
         request_start(request, group, &operation);
@@ -221,25 +220,27 @@ int cail_ibcast(struct cail_group *group, void *buffer, size_t bytes, int root,
                       ret_request);
 }
 
+static int release(struct cail_request *request, int result)
+{
+    if (request->operation.averages)
+        result = average_finish(request->group, &request->operation, result);
+    free(request);
+    return result;
+}
+
 int cail_test(struct cail_request *request)
 {
     int r = request_poll(request, VISIT_TEST);
-    if (r != -EINPROGRESS)
-        free(request);
-    return r;
+    return r == -EINPROGRESS ? r : release(request, r);
 }
 
 int cail_wait_once(struct cail_request *request)
 {
     int r = request_poll(request, VISIT_WAIT);
-    if (r != -EINPROGRESS)
-        free(request);
-    return r;
+    return r == -EINPROGRESS ? r : release(request, r);
 }
 
 int cail_wait(struct cail_request *request)
 {
-    int r = request_wait(request);
-    free(request);
-    return r;
+    return release(request, request_wait(request));
 }

@@ -20,8 +20,10 @@ libcail_client_libuser_daemon_la_SOURCES = libcail-client/user_daemon.c libcail-
 
 lib_LTLIBRARIES += libcail-client/libcail-client.la
 libcail_client_libcail_client_la_SOURCES = \
+	libcail-client/average.c libcail-client/average.h \
 	libcail-client/client.c libcail-client/client.h \
 	libcail-client/collective.c \
+	libcail-client/damage.c \
 	libcail-client/failure.c libcail-client/failure.h \
 	libcail-client/operation.c libcail-client/operation.h \
 	libcail-client/statistics.c \
@@ -39,6 +41,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/group/group.c libcail-client/group/group.h \
 	libcail-client/group/local_peer.c libcail-client/group/local_peer.h \
 	libcail-client/group/members.c libcail-client/group/members.h \
+	libcail-client/group/rendezvous.c \
 	libcail-client/memory/copy.c \
 	libcail-client/memory/device.c libcail-client/memory/device.h \
 	libcail-client/memory/driver.c libcail-client/memory/driver.h \
@@ -52,7 +55,9 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/submit/daemon.c libcail-client/submit/daemon.h \
 	libcail-client/submit/takeover.c libcail-client/submit/takeover.h \
 	libcail-client/stage/undo.c libcail-client/stage/undo.h \
+	libcail-client/submit/notice.c \
 	libcail-client/submit/pending.c libcail-client/submit/pending.h \
+	libcail-client/submit/queued.c \
 	libcail-client/submit/request.c libcail-client/submit/request.h
 libcail_client_libcail_client_la_LIBADD = libcail-client/libarena.la \
 	libcail-client/libuser_daemon.la proto/libreduce.la \

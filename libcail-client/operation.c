@@ -7,6 +7,14 @@
 #include "proto/clock.h"
 #include "proto/types.h"
 
+/* The operation that the ranks or the daemon run; CAIL_OP_COUNT if the type has none such. */
+static enum cail_op op_to_run(const struct cail_call *call)
+{
+    if (call->op == CAIL_AVG && type_has_average(call->type))
+        return CAIL_SUM;
+    return type_has_op(call->type, call->op) ? call->op : CAIL_OP_COUNT;
+}
+
 static int describe(const struct cail_group *group, const struct cail_call *from,
                     struct call *ret_call, const char **ret_reason)
 {
@@ -19,11 +27,11 @@ static int describe(const struct cail_group *group, const struct cail_call *from
     const struct collective *row = &collectives[from->collective];
     ret_call->collective = (uint8_t)from->collective;
     if (collective_reduces(row)) {
-        if (!type_has_op(from->type, from->op))
+        if (op_to_run(from) == CAIL_OP_COUNT)
             return fail(-EINVAL, "%s is not defined for %s", op_name(from->op),
                         type_name(from->type));
         ret_call->type = (uint8_t)from->type;
-        ret_call->op = (uint8_t)from->op;
+        ret_call->op = (uint8_t)op_to_run(from);
     }
     ret_call->root = collective_has_root(row) ? (uint32_t)from->root : 0;
     if (row->sizing != SIZES_NONE)
@@ -112,7 +120,7 @@ static int describe_uneven(struct cail_group *group, struct operation *operation
     const struct cail_block *recv = table_of(row, row->sources, from->recv_blocks);
     const bool private = row->sizing == SIZES_PRIVATE;
     const size_t element =
-        collective_reduces(row) && type_has_op(from->type, from->op) ? type_size(from->type) : 1;
+        collective_reduces(row) && op_to_run(from) != CAIL_OP_COUNT ? type_size(from->type) : 1;
     struct cail_call even = *from;
     size_t largest = 0;
 
@@ -202,7 +210,7 @@ static void lay_out(const struct cail_group *group, struct operation *operation,
     operation->size = call_size(call, &group->layout);
 }
 
-static void classify(struct arena *heap, struct block_hint *hint, struct buffer *buffer)
+static void classify(const struct cail_group *group, struct block_hint *hint, struct buffer *buffer)
 {
     if (buffer->blocks == 0) {
         buffer->address = NULL;
@@ -212,13 +220,14 @@ static void classify(struct arena *heap, struct block_hint *hint, struct buffer 
         buffer->where.residence = RESIDENCE_HOST;
         return;
     }
-    buffer->shared = arena_find(heap, buffer->address, buffer->bytes, hint);
+    buffer->shared = arena_find(group->client->heap, buffer->address, buffer->bytes, hint);
     buffer->unasked = buffer->shared && hint->unasked;
     buffer->block = hint->block;
     device_locate(buffer->address, &buffer->where);
+    buffer->where.stream = group->stream;
 }
 
-/* What the application has queued on the default streams belongs before the call. */
+/* What the application has queued on its streams belongs before the call. */
 static void await_streams(struct cail_group *group, struct operation *operation)
 {
     const struct located *send = &operation->send.where;
@@ -235,13 +244,14 @@ static void await_streams(struct cail_group *group, struct operation *operation)
         operation_fail(group, operation, CAIL_CAUSE_DEVICE, err.text);
 }
 
-void operation_begin(struct cail_group *group, struct operation *operation,
-                     const struct cail_call *from)
+void operation_lay_out(struct cail_group *group, struct operation *operation,
+                       const struct cail_call *from)
 {
     /* Not an initialiser: clearing the buffers' descriptions would show in a small call's time. */
     operation->finished = 0;
     operation->nonblocking = operation->internal = false;
     operation->host_staged = operation->failed = false;
+    operation->averages = from->op == CAIL_AVG && collective_reduces(call_row(&operation->call));
     operation->unsized = call_row(&operation->call)->sizing == SIZES_PRIVATE;
     operation->started = clock_ticks();
     if (group->stop_wanted)
@@ -253,8 +263,14 @@ void operation_begin(struct cail_group *group, struct operation *operation,
     if (group->client->heap->has_news)
         clients_spread_news(group->client->heap);
     lay_out(group, operation, from);
-    classify(group->client->heap, &group->send_hint, &operation->send);
-    classify(group->client->heap, &group->recv_hint, &operation->recv);
+    classify(group, &group->send_hint, &operation->send);
+    classify(group, &group->recv_hint, &operation->recv);
+}
+
+void operation_begin(struct cail_group *group, struct operation *operation,
+                     const struct cail_call *from)
+{
+    operation_lay_out(group, operation, from);
     await_streams(group, operation);
 }
 

@@ -24,6 +24,7 @@ struct operation {
     enum path path;   /* set by whoever runs it */
     size_t finished;  /* of an assisted call that has failed */
     bool nonblocking;
+    bool averages;       /* the call is a sum, and its result is then divided */
     bool internal;       /* not the caller's, and so not counted */
     bool unsized;        /* call.bytes is still the largest block of this rank alone */
     bool lengths_differ; /* set when an unsized call is declined */
@@ -65,7 +66,11 @@ static inline void operation_fail(struct cail_group *group, struct operation *op
 int operation_describe(struct cail_group *group, struct operation *operation,
                        const struct cail_call *from);
 
-/* Set the rest, and wait for what the program has queued on the buffers. */
+/* Set the rest. */
+void operation_lay_out(struct cail_group *group, struct operation *operation,
+                       const struct cail_call *from);
+
+/* The same, and wait for what the program has queued on the buffers. */
 void operation_begin(struct cail_group *group, struct operation *operation,
                      const struct cail_call *from);
 

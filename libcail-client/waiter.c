@@ -53,7 +53,7 @@ bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, u
     waiter->now = clock_now();
     if (first)
         waiter->began = waiter->last_activity = waiter->now;
-    if (!first || waiter->gives_way) {
+    if ((!first || waiter->gives_way) && !group->in_callback) {
         /* The rank that this one waits for may itself be waiting for one of them. */
         if (requests_advance_all())
             waiter->last_activity = waiter->now;

@@ -66,7 +66,9 @@ enum cail_op {
     CAIL_BXOR,
     CAIL_MINLOC,
     CAIL_MAXLOC,
-    CAIL_OP_COUNT
+    CAIL_OP_COUNT,
+    /* For floating-point types: the sum, which each rank then divides by the group's size. */
+    CAIL_AVG = 64
 };
 
 enum cail_algorithm {
@@ -95,6 +97,7 @@ enum cail_cause {
     CAIL_CAUSE_MEMBER_DIED,
     CAIL_CAUSE_MEMBER_LEFT,
     CAIL_CAUSE_PROTOCOL, /* a member wrote an invalid request */
+    CAIL_CAUSE_TIMEOUT,  /* see cail_group_set_timeout() */
     CAIL_CAUSE_COUNT
 };
 

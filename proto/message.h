@@ -14,7 +14,7 @@
 
 #define DEFAULT_SOCKET "/run/cail/cail.sock"
 #define MESSAGE_MAGIC 0x4c494143U /* "CAIL" */
-#define MESSAGE_VERSION 5
+#define MESSAGE_VERSION 6
 #define MESSAGE_FDS_MAX 2
 #define JOB_LABEL_MAX 64
 #define DEVICE_SLOTS 64
@@ -29,6 +29,7 @@ enum message_kind {
     MESSAGE_COMMAND,    /* from cailctl, without HELLO: @text names it; + a memfd of JSON back */
     MESSAGE_RELEASE, /* no reply: part of the heap may have become a hole, and so cost no quota */
     MESSAGE_ADDRESS, /* the reply is @address, as it is now */
+    MESSAGE_NOTICES, /* once; the reply carries a pipe: see segment_header.armed */
 };
 
 /* A CUDA allocation, as its owner describes it. The handle is a secret. */

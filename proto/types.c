@@ -56,14 +56,14 @@ const char *op_name(unsigned op)
         "sum",  "prod", "min", "max",  "land",   "lor",
         "lxor", "band", "bor", "bxor", "minloc", "maxloc",
     };
-    return NAME_OF(op, names);
+    return op == CAIL_AVG ? "avg" : NAME_OF(op, names);
 }
 
 const char *cause_name(unsigned cause)
 {
     static const char *const names[CAIL_CAUSE_COUNT] = {
-        "none",   "drained",  "daemon_lost", "link_lost",   "shortage",
-        "device", "mismatch", "member_died", "member_left", "protocol",
+        "none",     "drained",     "daemon_lost", "link_lost", "shortage", "device",
+        "mismatch", "member_died", "member_left", "protocol",  "timeout",
     };
     return NAME_OF(cause, names);
 }

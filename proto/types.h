@@ -18,6 +18,11 @@ static inline size_t type_size(unsigned type)
     return type < CAIL_TYPE_COUNT ? type_table[type].size : 1;
 }
 
+static inline bool type_has_average(unsigned type)
+{
+    return type >= CAIL_FLOAT && type <= CAIL_COMPLEX_DOUBLE;
+}
+
 static inline bool type_has_op(unsigned type, unsigned op)
 {
     return type < CAIL_TYPE_COUNT && op < CAIL_OP_COUNT && (type_table[type].ops >> op & 1);

@@ -1,6 +1,7 @@
 #include "caild/control/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -186,6 +187,26 @@ static void tell_address(struct client *client)
     client_reply(client, &reply, NULL);
 }
 
+/* The client gets no share in the writing end, and so cannot make a worker block on it. */
+static int open_notices(struct client *client, struct error *err)
+{
+    struct message reply;
+    int ends[2];
+
+    if (client->memory.notices > 0)
+        return error_set(err, -EBADMSG, "it asked twice for notices");
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0) {
+        client_reply_status(client, MESSAGE_NOTICES, -EDQUOT,
+                            &(struct error){ NO_DESCRIPTOR_TEXT });
+        return 0;
+    }
+    client->memory.notices = ends[1];
+    message_init(&reply, MESSAGE_NOTICES);
+    client_reply(client, &reply, &(struct message_fds){ { ends[0] }, 1 });
+    close(ends[0]);
+    return 0;
+}
+
 /* A failure ends the connection; a refusal that the client can live with is a reply. */
 static int handle(struct client *client, const struct message *request, struct message_fds *fds,
                   struct error *err)
@@ -219,6 +240,8 @@ static int handle(struct client *client, const struct message *request, struct m
     case MESSAGE_ADDRESS:
         tell_address(client);
         return 0;
+    case MESSAGE_NOTICES:
+        return open_notices(client, err);
     case MESSAGE_EXPORT: {
         int r = gpu_client_export(client->memory.gpu, &request->export, err);
         if (r < 0)

@@ -134,6 +134,8 @@ static void wake_ranks(const struct pipeline *pipeline)
 {
     struct control_block *leader = pipeline_leader(pipeline);
     futex_wake(&leader->progress, &leader->progress_sleepers);
+    for (uint32_t i = 0; i < pipeline->member_count; i++)
+        client_memory_notify(pipeline->members[i].memory);
 }
 
 /* A rank has stopped the word, or scribbled on it. */

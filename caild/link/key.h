@@ -13,7 +13,7 @@
 #define MAC_BYTES 32
 
 /* Daemons link only if this is equal. It also covers the messages that the links carry. */
-#define WIRE_VERSION 5
+#define WIRE_VERSION 6
 
 /* Any number of threads may use a key at once. */
 struct key;

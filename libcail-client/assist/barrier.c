@@ -47,6 +47,12 @@ static int await_member(struct cail_group *group, const struct local_member *mem
             group->deserted = true;
             return -ECANCELED;
         }
+        if (group_is_past_timeout(group, waiter->now - waiter->began) &&
+            !has_posted(member, sequence)) {
+            group_time_out(group, member);
+            group->deserted = true;
+            return -ECANCELED;
+        }
     }
     if (since != 0 && waiter->now - since > BLAME_NS)
         member->control->caused_wait_ns += waiter->now - since;

@@ -102,6 +102,29 @@ void group_stop(struct cail_group *group, enum cail_cause cause, const char *rea
     daemon_ping(group);
 }
 
+void cail_group_set_timeout(struct cail_group *group, uint64_t milliseconds)
+{
+    group->timeout_ns = min_size(milliseconds, UINT64_MAX / NS_PER_MS) * NS_PER_MS;
+}
+
+void cail_group_set_stream(struct cail_group *group, void *stream)
+{
+    group->stream = (uintptr_t)stream;
+}
+
+void group_time_out(struct cail_group *group, const struct local_member *late)
+{
+    char whom[32] = "the other ranks";
+    struct error reason;
+
+    if (late)
+        snprintf(whom, sizeof(whom), "rank %u", late->rank);
+    error_format(&reason, "timed out after waiting %.3f s for %s",
+                 (double)group->timeout_ns / NS_PER_S, whom);
+    group_stop(group, CAIL_CAUSE_TIMEOUT, reason.text);
+    group->leader->timed_out = 1;
+}
+
 void cail_group_stop(struct cail_group *group, const char *message)
 {
     group->stop_wanted = true;
@@ -119,8 +142,9 @@ static bool has_missed_a_death(const struct cail_group *group, enum cail_cause c
 
 void group_explain_stop(struct cail_group *group, struct cail_failure *ret_failure)
 {
-    enum cail_cause cause =
-        group->disagreed ? CAIL_CAUSE_MISMATCH : progress_cause(group_progress(group));
+    enum cail_cause cause = group_has_timed_out(group) ? CAIL_CAUSE_TIMEOUT
+                            : group->disagreed         ? CAIL_CAUSE_MISMATCH
+                                                       : progress_cause(group_progress(group));
     struct error reason = group->disagreed ? group->stop_reason : group->leader->stop_reason;
 
     if (has_missed_a_death(group, cause)) {

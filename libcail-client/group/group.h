@@ -60,6 +60,9 @@ struct cail_group {
     unsigned spins; /* how long a wait spins before it yields; adapts */
     void (*idle)(void *arg);
     void *idle_arg;
+    bool in_callback;            /* of a stream: a wait must not run what may use CUDA */
+    uintptr_t stream;            /* see cail_group_set_stream() */
+    _Atomic uint64_t timeout_ns; /* 0 for none */
 
     uint32_t control_index;
     struct control_block *control;
@@ -113,7 +116,7 @@ struct cail_group {
     struct piece pieces[RING_SLOTS];
     uint32_t head, tail;
     size_t staged_bytes;
-    uint64_t next_ping, ping_sent;
+    uint64_t next_ping, ping_sent, stalled_since;
     uint64_t still_since; /* when a wait or test first found that nothing had moved; else 0 */
     enum cail_progress progress;
     struct block undo, backlog; /* see struct control_block; either may be empty */
@@ -139,6 +142,31 @@ static inline bool group_outlasts_daemon(const struct cail_group *group)
 {
     return group->progress == CAIL_PROGRESS_NEVER && cail_group_assists(group);
 }
+
+/* For the daemon's report of stalls. */
+static inline void group_show_call(struct cail_group *group, enum cail_collective collective,
+                                   uint64_t number)
+{
+    atomic_store_explicit(&group->control->collective, collective, memory_order_relaxed);
+    atomic_store_explicit(&group->control->calls, number, memory_order_relaxed);
+}
+
+static inline bool group_is_past_timeout(const struct cail_group *group, uint64_t waited_ns)
+{
+    const uint64_t timeout_ns = group->timeout_ns;
+    return timeout_ns > 0 && waited_ns > timeout_ns;
+}
+
+/* Whether a rank may have reused its shared memory before this one had finished reading it. */
+static inline bool group_has_timed_out(const struct cail_group *group)
+{
+    /* With group_time_out(): who has read what the rank wrote afterwards sees the flag. */
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&group->leader->timed_out, memory_order_relaxed);
+}
+
+/* Stop @group, whose wait for @late is past its time-out. @late is NULL if it is not known. */
+void group_time_out(struct cail_group *group, const struct local_member *late);
 
 /* Set the placement of @group, whose layout is known, from each rank's node. -ENOMEM. */
 int group_place_ranks(struct cail_group *group, const uint16_t *node_of, struct error *err);

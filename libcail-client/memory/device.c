@@ -96,11 +96,25 @@ int device_synchronize(const struct located *where, struct error *err)
     struct visit visit;
     int status = enter(where, &visit);
     if (status == 0)
-        status = cuda_driver.stream_synchronize(STREAM_LEGACY);
-    if (status == 0)
+        status = cuda_driver.stream_synchronize(where->stream ?: STREAM_LEGACY);
+    if (status == 0 && !where->stream)
         status = cuda_driver.stream_synchronize(STREAM_PER_THREAD);
     leave(&visit);
-    return check(status, "wait for the default streams", err);
+    return check(status, where->stream ? "wait for the stream" : "wait for the default streams",
+                 err);
+}
+
+/* Unlike a host function, a callback is called even if the stream fails. */
+int device_call_back(const struct located *where, uintptr_t stream,
+                     void (*callback)(uintptr_t stream, int status, void *arg), void *arg,
+                     struct error *err)
+{
+    struct visit visit;
+    int status = enter(where, &visit);
+    if (status == 0)
+        status = cuda_driver.add_callback(stream, callback, arg, 0);
+    leave(&visit);
+    return check(status, "queue a call on the stream", err);
 }
 
 bool device_uses_mps(const struct located *where)
@@ -142,12 +156,13 @@ static bool is_pitch(size_t stride, size_t bytes)
 }
 
 static int start_copy(char *to, size_t to_stride, const char *from, size_t from_stride,
-                      size_t bytes, size_t count)
+                      size_t bytes, size_t count, uintptr_t stream)
 {
     if (to_stride == bytes && from_stride == bytes)
-        return cuda_driver.copy(to, from, bytes * count, STREAM_LEGACY);
+        return cuda_driver.copy(to, from, bytes * count, stream);
 
-    if (count > 1 && is_pitch(to_stride, bytes) && is_pitch(from_stride, bytes))
+    if (stream == STREAM_LEGACY && count > 1 && is_pitch(to_stride, bytes) &&
+        is_pitch(from_stride, bytes))
         return cuda_driver.copy_2d(&(struct copy_2d){
             .from = { .memory_type = MEMORY_UNIFIED, .address = from, .pitch = from_stride },
             .to = { .memory_type = MEMORY_UNIFIED, .address = to, .pitch = to_stride },
@@ -157,7 +172,7 @@ static int start_copy(char *to, size_t to_stride, const char *from, size_t from_
 
     int status = 0;
     for (size_t i = 0; i < count && status == 0; i++)
-        status = cuda_driver.copy(to + i * to_stride, from + i * from_stride, bytes, STREAM_LEGACY);
+        status = cuda_driver.copy(to + i * to_stride, from + i * from_stride, bytes, stream);
     return status;
 }
 
@@ -167,12 +182,13 @@ int device_copy(const struct located *where, void *to, size_t to_stride, const v
     if (bytes == 0 || count == 0)
         return 0;
 
+    const uintptr_t stream = where->stream ?: STREAM_LEGACY;
     struct visit visit;
     int status = enter(where, &visit);
     if (status == 0)
-        status = start_copy(to, to_stride, from, from_stride, bytes, count);
+        status = start_copy(to, to_stride, from, from_stride, bytes, count, stream);
     if (status == 0)
-        status = cuda_driver.stream_synchronize(STREAM_LEGACY);
+        status = cuda_driver.stream_synchronize(stream);
     leave(&visit);
     return check(status, "copy device memory", err);
 }

@@ -23,6 +23,7 @@ struct located {
     uint64_t buffer_id; /* never reused in this process */
     uintptr_t base;
     size_t bytes;
+    uintptr_t stream; /* that orders its use; 0, as device_locate() leaves it, for the defaults */
 };
 
 /* All of these are thread-safe and leave the thread's current context as it was. */
@@ -32,8 +33,13 @@ void device_locate(const void *address, struct located *ret_where);
 /* Whether @address is device or managed memory. Quicker than device_locate(). */
 bool device_holds(const void *address);
 
-/* Wait for the default streams of the memory's context. Not for RESIDENCE_HOST. */
+/* Wait for the memory's stream, or the default streams of its context. Not for RESIDENCE_HOST. */
 int device_synchronize(const struct located *where, struct error *err);
+
+/* Queue a call of @callback, which holds up @stream until it returns, and may not use CUDA. */
+int device_call_back(const struct located *where, uintptr_t stream,
+                     void (*callback)(uintptr_t stream, int status, void *arg), void *arg,
+                     struct error *err);
 
 /* Whether this process shares the memory's GPU through MPS. Drivers before CUDA 12.3 say no. */
 bool device_uses_mps(const struct located *where);

@@ -65,6 +65,7 @@ static bool resolve(void *library, struct driver *ret)
            (ret->context_push = dlsym(library, "cuCtxPushCurrent_v2")) &&
            (ret->context_pop = dlsym(library, "cuCtxPopCurrent_v2")) &&
            (ret->stream_synchronize = dlsym(library, "cuStreamSynchronize")) &&
+           (ret->add_callback = dlsym(library, "cuStreamAddCallback")) &&
            (ret->ipc_handle = dlsym(library, "cuIpcGetMemHandle")) &&
            (ret->copy = dlsym(library, "cuMemcpyAsync")) &&
            (ret->copy_2d = dlsym(library, "cuMemcpy2DUnaligned_v2"));

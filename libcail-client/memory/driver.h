@@ -51,6 +51,8 @@ struct driver {
     int (*context_push)(void *context);
     int (*context_pop)(void **ret_context);
     int (*stream_synchronize)(uintptr_t stream);
+    int (*add_callback)(uintptr_t stream, void (*callback)(uintptr_t stream, int status, void *arg),
+                        void *arg, unsigned flags);
     int (*ipc_handle)(uint8_t *ret_handle, uintptr_t base);
     int (*copy)(void *to, const void *from, size_t bytes, uintptr_t stream);
     int (*copy_2d)(const struct copy_2d *copy);

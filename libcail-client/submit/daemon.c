@@ -30,6 +30,10 @@ void daemon_watch(struct cail_group *group, uint64_t now)
     struct cail_client *client = group->client;
     struct control_block *control = group->control;
 
+    if (group->next_ping == 0)
+        group->stalled_since = now;
+    else if (now > group->stalled_since && group_is_past_timeout(group, now - group->stalled_since))
+        group_time_out(group, NULL);
     if (now < group->next_ping)
         return;
     if (group->next_ping == 0 || control->pong == control->ping) {

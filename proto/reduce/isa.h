@@ -7,6 +7,8 @@
 /* Reduce the @bytes at offset @from of two or more sources to offset @to of each target. */
 typedef void reduce_kernel(const struct reduction *job, size_t from, size_t to, size_t bytes);
 
+typedef void divide_kernel(char *data, size_t bytes, uint32_t divisor);
+
 /* Copy whole cache lines, at which @to is aligned. */
 typedef void lines_kernel(char *to, const char *from, size_t bytes);
 
@@ -15,6 +17,7 @@ struct reduce_isa {
     lines_kernel *copy_lines;
     lines_kernel *stream_lines; /* past the cache; does not fence */
     reduce_kernel *kernels[CAIL_TYPE_COUNT][CAIL_OP_COUNT];
+    divide_kernel *divisions[CAIL_TYPE_COUNT];
 };
 
 /* Each returns NULL if this processor cannot run it. */

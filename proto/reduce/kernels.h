@@ -124,6 +124,26 @@ ORDER_KERNELS(f64_i32, leave_64_i32)
 ORDER_KERNELS(f32_f32, leave_plain)
 ORDER_KERNELS(f64_f64, leave_plain)
 
+#define DIVISION(type, enter, lanes, scalar)                                                       \
+    ISA_FUNCTION vector quotient_##type(vector v, scalar divisor)                                  \
+    {                                                                                              \
+        const struct wide w = enter(v);                                                            \
+        return leave_##type(                                                                       \
+            (struct wide){ (vector)((lanes)w.low / divisor), (vector)((lanes)w.high / divisor) }); \
+    }                                                                                              \
+    ISA_FUNCTION void divide_##type(char *data, size_t bytes, uint32_t divisor)                    \
+    {                                                                                              \
+        for (; bytes >= VECTOR_BYTES; bytes -= VECTOR_BYTES, data += VECTOR_BYTES)                 \
+            store(data, quotient_##type(load(data), (scalar)divisor));                             \
+        if (bytes > 0)                                                                             \
+            store_part(data, quotient_##type(load_part(data, bytes), (scalar)divisor), bytes);     \
+    }
+
+DIVISION(f32, enter_plain, f32v, float)
+DIVISION(f64, enter_plain, f64v, double)
+DIVISION(half, floats_from_halves, f32v, float)
+DIVISION(bfloat16, enter_bfloat16, f32v, float)
+
 /* A block is loaded before any of it is stored: a load stalls behind a store that is 4 KiB away. */
 TEMPLATE void copy_vectors(char *to, const char *from, size_t vectors)
 {
@@ -194,5 +214,13 @@ static const struct reduce_isa isa = {
         [CAIL_DOUBLE_INT32] = { LOCATION_OPS(f64_i32) },
         [CAIL_FLOAT_FLOAT] = { LOCATION_OPS(f32_f32) },
         [CAIL_DOUBLE_DOUBLE] = { LOCATION_OPS(f64_f64) },
+    },
+    .divisions = {
+        [CAIL_FLOAT] = divide_f32,
+        [CAIL_DOUBLE] = divide_f64,
+        [CAIL_HALF] = divide_half,
+        [CAIL_BFLOAT16] = divide_bfloat16,
+        [CAIL_COMPLEX_FLOAT] = divide_f32,
+        [CAIL_COMPLEX_DOUBLE] = divide_f64,
     },
 };

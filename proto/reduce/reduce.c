@@ -160,6 +160,14 @@ void reduce(const struct reduction *job)
     reduce_using(best_isa(), job);
 }
 
+void divide(enum cail_type type, void *data, size_t bytes, uint32_t divisor)
+{
+    float_mode callers = float_mode_standardise();
+
+    best_isa()->divisions[type](data, bytes, divisor);
+    float_mode_restore(callers);
+}
+
 void copy_streaming(void *to, const void *from, size_t bytes)
 {
     reduce(&(struct reduction){ .type = CAIL_UINT8,

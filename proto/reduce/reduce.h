@@ -30,6 +30,9 @@ struct reduction {
  */
 void reduce(const struct reduction *job);
 
+/* Divide the elements in @bytes at @data. type_has_average() holds. The bits are as reduce()'s. */
+void divide(enum cail_type type, void *data, size_t bytes, uint32_t divisor);
+
 void copy_large(void *to, const void *from, size_t bytes);
 
 /* memmove() for a call's data: its speed does not depend on where the two buffers lie. */

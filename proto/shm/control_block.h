@@ -99,6 +99,7 @@ struct control_block {
     alignas(128) _Atomic uint64_t progress;
     _Atomic uint32_t progress_sleepers;
     _Atomic uint32_t wish;
+    _Atomic uint32_t timed_out; /* a rank has stopped waiting for others, whatever the cause says */
 
     /* From the rank to the daemon, and to ranks that run its pieces. */
     alignas(64) _Atomic uint32_t tail;

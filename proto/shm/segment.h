@@ -20,7 +20,7 @@
 
 /* Covers this file, control_block.h, counters.h, progress.h and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (8 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (9 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
 #define OUTBOXES_MAX 32 /* one for each of the first control blocks */
@@ -40,6 +40,7 @@ struct segment_header {
     _Atomic uint32_t gone; /* the owner has died or hung up; set by whoever sees that */
     int32_t pid;           /* the owner's, for ranks that have lost the daemon */
     uint64_t pid_namespace;
+    _Atomic uint32_t armed; /* the owner wants a notice of the next commit or stop in its groups */
 
     /* The blocks that the owner has freed last, which the other ranks should unmap. */
     alignas(128) _Atomic uint64_t frees;

@@ -11,13 +11,8 @@
 
 /* Combined with MPI_MAX. */
 struct damage {
-    int64_t cause;
-    int64_t failed_rank;      /* size - rank, which finds the lowest */
-    int64_t longest;          /* finished bytes, times RANKS_MAX, plus the rank that has them */
-    int64_t negated_shortest; /* finished bytes */
-    int64_t overwritten;      /* the program's input is no longer whole */
-    int64_t lost;             /* nor is the part of it that follows the finished bytes */
-    int64_t last_call;        /* the latest non-blocking one that the group has got */
+    struct cail_damage to_call;
+    int64_t last_call; /* the latest non-blocking one that the group has got */
     int64_t warned;
 };
 
@@ -34,6 +29,7 @@ struct closing {
     bool failed;
     int vote;
     struct damage damage;
+    struct cail_rescue rescue;
     struct mpi_call rest; /* what is left to run natively */
     bool staged, on_copy;
     struct staging staging;

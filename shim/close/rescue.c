@@ -11,13 +11,6 @@
 #include "shim/route/connection.h"
 #include "shim/runtime.h"
 
-#define RANKS_MAX (1 << 20)
-
-static size_t finished_bytes(int64_t longest)
-{
-    return (size_t)(longest / RANKS_MAX);
-}
-
 static int restore_prefix(const struct closing *closing)
 {
     struct buffer prefix = closing->call->recv;
@@ -88,7 +81,7 @@ static void resume_at(struct closing *closing, size_t skip, MPI_Count count, MPI
 
 static int reduce_suffix(struct closing *closing)
 {
-    size_t skip = finished_bytes(closing->damage.longest);
+    size_t skip = closing->rescue.prefix_bytes;
     char *send = closing->staging.send.address, *recv = closing->staging.recv.address;
     struct mpi_call suffix = closing->rest;
 
@@ -101,8 +94,8 @@ static int reduce_suffix(struct closing *closing)
 static int share_prefix(struct closing *closing)
 {
     const struct buffer *recv = &closing->call->recv;
-    MPI_Count count = (MPI_Count)(finished_bytes(closing->damage.longest) / recv->known->extent);
-    int root = (int)(closing->damage.longest % RANKS_MAX);
+    MPI_Count count = (MPI_Count)(closing->rescue.prefix_bytes / recv->known->extent);
+    int root = closing->rescue.source;
 
     resume_at(closing, 0, recv->count, recv->type);
     int r = stage_rest(closing);
@@ -131,7 +124,7 @@ static int make_block_type(size_t bytes, size_t stride, MPI_Datatype *ret_type)
 
 static int exchange_suffixes(struct closing *closing)
 {
-    size_t skip = finished_bytes(closing->damage.longest), block = closing->offload->block_bytes;
+    size_t skip = closing->rescue.prefix_bytes, block = closing->offload->block_bytes;
     MPI_Datatype suffix;
 
     int r = make_block_type(block - skip, block, &suffix);
@@ -172,51 +165,46 @@ static int choose_rescue(struct closing *closing)
 {
     const struct damage *damage = &closing->damage;
     struct comm *comm = closing->comm;
-    size_t longest = finished_bytes(damage->longest);
-    bool speaks = comm->rank == comm->size - damage->failed_rank && !damage->warned;
+    const struct cail_rescue *rescue = &closing->rescue;
 
-    agreement_note_stop(comm, comm->cause ? comm->cause : (enum cail_cause)damage->cause,
-                        damage->last_call);
+    cail_damage_plan(&damage->to_call, closing->call->collective, closing->offload->block_bytes,
+                     &closing->rescue);
+    bool speaks = comm->rank == rescue->failed_rank && !damage->warned;
+    agreement_note_stop(comm, comm->cause ? comm->cause : rescue->cause, damage->last_call);
     log_warning(WARNING_OUTAGE, speaks, "continuing on native MPI: %s",
                 speaks ? closing->failure.message : "");
 
     closing->rest = *closing->call;
-    const struct collective *row = mpi_call_row(closing->call);
-    bool replicated = row->targets == ALL_RANKS;
-    /* Each result that is needed was finished wherever its input has been overwritten. */
-    bool even = row->targets == THE_ROOT || longest == (size_t)-damage->negated_shortest;
-    if (!damage->overwritten)
-        closing->step = run_rest;
-    else if (replicated && (!damage->lost || longest == closing->offload->block_bytes))
-        closing->step = share_prefix;
-    else if (!replicated && !damage->lost && even)
-        closing->step = collective_reduces(row) ? keep_prefix : exchange_suffixes;
-    else
+    switch (rescue->remedy) {
+    case CAIL_REMEDY_NONE:
+    case CAIL_REMEDY_REPEAT:
+        return run_rest(closing);
+    case CAIL_REMEDY_SHARE_PREFIX:
+        return share_prefix(closing);
+    case CAIL_REMEDY_KEEP_PREFIX:
+        return keep_prefix(closing);
+    case CAIL_REMEDY_EXCHANGE_SUFFIXES:
+        return exchange_suffixes(closing);
+    case CAIL_REMEDY_INPUT_LOST:
         return fail_for_lost_input(closing);
-    return MPI_SUCCESS;
+    default:
+        return runtime_error("a rank on another node has died, or disagrees on a collective");
+    }
 }
 
 int rescue_begin(struct closing *closing)
 {
     struct comm *comm = closing->comm;
-    const struct cail_failure *failure = &closing->failure;
-    bool failed = closing->failed, lost = failed && failure->input_lost;
-    int64_t finished = (int64_t)(failed ? failure->finished_bytes : closing->offload->block_bytes);
+    const bool overwrites_input =
+        closing->call->in_place && mpi_call_row(closing->call)->in_place && !closing->offload->copy;
 
     /* From here the group gets no further call, unless another rank has given it one. */
     if (comm->state == COMM_OFFLOADING)
         agreement_note_stop(comm, CAIL_CAUSE_NONE, comm->offered);
-    closing->damage = (struct damage){
-        .cause = failed ? failure->cause : CAIL_CAUSE_NONE,
-        .failed_rank = failed ? comm->size - comm->rank : 0,
-        .longest = finished * RANKS_MAX + comm->rank,
-        .negated_shortest = -finished,
-        .overwritten = closing->call->in_place && mpi_call_row(closing->call)->in_place &&
-                       !closing->offload->copy && (finished || lost),
-        .lost = lost,
-        .last_call = comm->last_call,
-        .warned = log_has_warned(WARNING_OUTAGE),
-    };
+    cail_damage_assess(closing->failed ? &closing->failure : NULL, comm->rank,
+                       closing->offload->block_bytes, overwrites_input, &closing->damage.to_call);
+    closing->damage.last_call = comm->last_call;
+    closing->damage.warned = log_has_warned(WARNING_OUTAGE);
     closing->step = choose_rescue;
     return native_maximum(&closing->damage, sizeof(closing->damage) / sizeof(int64_t), MPI_INT64_T,
                           closing->handle, closing->request);

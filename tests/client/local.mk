@@ -29,6 +29,10 @@ unit_tests += tests/client/test_setup
 tests_client_test_setup_SOURCES = tests/client/test_setup.c
 tests_client_test_setup_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
 
+unit_tests += tests/client/test_frameworks
+tests_client_test_frameworks_SOURCES = tests/client/test_frameworks.c
+tests_client_test_frameworks_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
 unit_tests += tests/client/test_memory
 tests_client_test_memory_SOURCES = tests/client/test_memory.c
 tests_client_test_memory_LDADD = $(client_test_libs) $(CMOCKA_LIBS)

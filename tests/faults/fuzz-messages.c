@@ -117,7 +117,7 @@ static void take_message(struct user_process *process, struct input *input, stru
     static const char *const commands[] = { "status", "stats",  "jobs",  "stalls",
                                             "peers",  "reload", "drain", "resume" };
 
-    message_init(message, MESSAGE_HELLO + take_below(input, MESSAGE_ADDRESS));
+    message_init(message, MESSAGE_HELLO + take_below(input, MESSAGE_NOTICES));
     message->control = take_below(input, 4);
     if (message->kind == MESSAGE_HELLO)
         message->hello.segment_version = SEGMENT_VERSION;

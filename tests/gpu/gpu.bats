@@ -106,6 +106,10 @@ simulate() {
     simulate allreduce_overlaps alltoall_overlaps
 }
 
+@test "simulated GPU: calls in a stream's order" {
+    simulate streams
+}
+
 @test "simulated GPU: faults" {
     simulate killed_rank killed_daemon frozen_daemon
 }

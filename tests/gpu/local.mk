@@ -17,10 +17,13 @@ if HAVE_CMOCKA
 gpu_test_cppflags = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 gpu_test_driver = -L$(CUDA_LIBDIR)/stubs -lcuda
 check_PROGRAMS += tests/gpu/bench_kernels tests/gpu/false_handle tests/gpu/job tests/gpu/rules \
-	tests/gpu/test_kernels tests/gpu/test_locate
+	tests/gpu/streams tests/gpu/test_kernels tests/gpu/test_locate
 
 tests_gpu_false_handle_CPPFLAGS = $(gpu_test_cppflags)
 tests_gpu_false_handle_LDADD = $(client_test_libs) $(gpu_test_driver)
+
+tests_gpu_streams_CPPFLAGS = $(gpu_test_cppflags)
+tests_gpu_streams_LDADD = $(client_test_libs) $(gpu_test_driver)
 
 tests_gpu_rules_SOURCES = tests/gpu/rules.c tests/gpu/module.c
 tests_gpu_rules_CPPFLAGS = $(gpu_test_cppflags)

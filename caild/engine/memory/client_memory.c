@@ -151,8 +151,17 @@ void side_done(struct side *side)
     *side = (struct side){ 0 };
 }
 
+void client_memory_notify(struct client_memory *memory)
+{
+    /* Sequentially consistent, with cail_arm(). A pipe that is full is readable already. */
+    if (memory->notices > 0 && atomic_exchange(&segment_header(&memory->shared.segment)->armed, 0))
+        TEMP_FAILURE_RETRY(write(memory->notices, "", 1));
+}
+
 void client_memory_done(struct client_memory *memory)
 {
+    if (memory->notices > 0)
+        close(memory->notices);
     shared_memory_done(&memory->shared);
     gpu_client_free(memory->gpu);
     memory->gpu = NULL;

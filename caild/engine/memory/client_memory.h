@@ -15,6 +15,7 @@ struct client_memory {
     struct gpu_client *gpu;
     struct account *account;
     struct window window;
+    atomic_int notices; /* the pipe of cail_arm(); 0 until the client asks for it */
     _Atomic uint64_t charged_bytes;
     _Atomic uint64_t charged[GRANULES / 64]; /* a bit a granule: the segment's, then the heap's */
 };
@@ -47,5 +48,8 @@ void side_done(struct side *side);
 
 /* Refund the granules around @part of the heap that are holes in @heap_fd. One thread calls it. */
 void client_memory_refund_holes(struct client_memory *memory, int heap_fd, struct extent part);
+
+/* After a change of progress: wake the client's event loop, if that has asked for it. */
+void client_memory_notify(struct client_memory *memory);
 
 void client_memory_done(struct client_memory *memory);

@@ -167,6 +167,7 @@ CUresult cuCtxGetCurrent(CUcontext *pctx)
 
 CUresult context_current(int *ret_gpu)
 {
+    forbid_in_callback();
     *ret_gpu = depth ? (int)(stack[depth - 1] - contexts) : 0;
     if (depth == 0)
         return CUDA_ERROR_INVALID_CONTEXT;

@@ -40,3 +40,5 @@ char *copy_access(uint64_t address, size_t bytes);
 CUresult simulated_launch(CUstream stream, void (*kernel)(int gpu, const void *arguments),
                           const void *arguments, size_t bytes);
 void stream_end(int gpu);
+/* Fault if this thread is in a stream callback. */
+void forbid_in_callback(void);

@@ -239,6 +239,8 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
                                 void **data, CUdeviceptr ptr)
 {
     struct region region;
+
+    forbid_in_callback();
     if (region_find((void *)ptr, &region))
         for (unsigned i = 0; i < numAttributes; i++)
             describe(&region, attributes[i], data[i]);

@@ -50,6 +50,14 @@ struct mark {
     uint64_t value;
 };
 
+struct callback {
+    CUstreamCallback function;
+    CUstream stream;
+    void *data;
+};
+
+static _Thread_local bool in_callback;
+
 static bool is_default(CUstream stream)
 {
     return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
@@ -184,6 +192,29 @@ CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr addr, cuuint64_t v
                                  unsigned flags)
 {
     return simulated_launch(stream, run_mark, &(struct mark){ addr, value }, sizeof(struct mark));
+}
+
+static void run_callback(int gpu, const void *arguments)
+{
+    const struct callback *callback = arguments;
+
+    in_callback = true;
+    callback->function(callback->stream, CUDA_SUCCESS, callback->data);
+    in_callback = false;
+}
+
+CUresult cuStreamAddCallback(CUstream hStream, CUstreamCallback callback, void *userData,
+                             unsigned flags)
+{
+    return simulated_launch(hStream, run_callback,
+                            &(struct callback){ callback, hStream, userData },
+                            sizeof(struct callback));
+}
+
+void forbid_in_callback(void)
+{
+    if (in_callback)
+        context_fault("a stream callback used CUDA");
 }
 
 static void run_copy(int gpu, const void *arguments)
