@@ -31,6 +31,7 @@ include libcail-heap/local.mk
 include caild/local.mk
 include cuda/local.mk
 include shim/local.mk
+include pytorch/local.mk
 include etc/local.mk
 include man/local.mk
 include tests/local.mk

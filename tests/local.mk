@@ -10,6 +10,7 @@ include tests/admin/local.mk
 include tests/client/local.mk
 include tests/compat/local.mk
 include tests/faults/local.mk
+include tests/pytorch/local.mk
 
 EXTRA_DIST += quickstart tests/run tests/helpers.bash tests/processes.bash \
 	tests/mpi_functions.h tests/native.h tests/oracle.h

@@ -47,7 +47,8 @@ static int await_member(struct cail_group *group, const struct local_member *mem
             group->deserted = true;
             return -ECANCELED;
         }
-        if (group_is_past_timeout(group, waiter->now - waiter->began) &&
+        if ((group_is_past_timeout(group, waiter->now - waiter->began) ||
+             group_has_timed_out(group)) &&
             !has_posted(member, sequence)) {
             group_time_out(group, member);
             group->deserted = true;

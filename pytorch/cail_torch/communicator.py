@@ -1,0 +1,178 @@
+"""
+The route of a group's calls: to CAIL, to gloo while that is away, and back. Calls come one at a
+time, and all ranks change route at the same one.
+"""
+
+import errno
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from . import abi, settings
+from .abi import Bypass, Cause, Remedy
+from .buffers import Buffers
+from .client import Failure, Group, Queued
+from .connection import connection
+from .disagreement import explain_disagreement
+from .errors import OutageWarning, end_process
+from .gloo import Gloo
+
+# The longest interval between two votes on returning, in seconds and in calls.
+LONGEST_INTERVAL = {Bypass.NO_DAEMON: (1.0, 64), Bypass.REFUSED: (32.0, 4096)}
+OUTAGES = (Cause.DRAINED, Cause.DAEMON_LOST, Cause.LINK_LOST)
+
+
+class Communicator:
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        self.rank, self.size = rank, size
+        self.gloo = Gloo(dist.PrefixStore("gloo/", store), rank, size, timeout)
+        self.group: Group | None = None
+        self._store, self._timeout = store, timeout
+        self._calls = 0
+        self._disabled = settings.is_on("CAIL_DISABLE")
+        self._absence = Bypass.NO_DAEMON
+        self._interval, self._next_vote, self._voted_at = 1, 0, time.monotonic()
+        self._vote()
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+        if group := self.group:
+            group.set_timeout(timeout)
+
+    def run(self, buffers: Buffers, queued: Queued | None = None) -> None:
+        """Fill the receive buffer. `queued` is the same call, if it is on a stream already."""
+        self._calls += 1
+        if queued and queued.group is not self.group:
+            with suppress(Failure):
+                queued.wait()  # Its group has stopped, but only now is its input there.
+            queued = None
+        if not self.group and not self._disabled and self._calls >= self._next_vote:
+            self._vote()
+        group = self.group
+        if not group:
+            self._run_on_gloo(buffers, self._absence)
+            return
+        try:
+            self._offload(group, buffers, queued)
+        except Failure as failure:
+            self._close(group, buffers, failure)
+        else:
+            if group.spans_nodes:
+                self._close(group, buffers, None)
+
+    def _offload(self, group: Group, buffers: Buffers, queued: Queued | None) -> None:
+        if queued:
+            queued.wait()
+        elif buffers.memory.stream is not None:
+            group.run_after(buffers.describe(), buffers.memory.stream)
+        elif buffers.call.timeout:
+            group.set_timeout(buffers.call.timeout)
+            try:
+                group.run(buffers.describe())
+            finally:
+                group.set_timeout(self._timeout)
+        else:
+            group.run(buffers.describe())
+
+    def _run_on_gloo(self, buffers: Buffers, reason: Bypass) -> None:
+        with _on_host(buffers) as (send, recv):
+            self.gloo.run(buffers.call, send, recv)
+        connection.count_bypass(buffers.call.collective, reason)
+
+    def _close(self, group: Group, buffers: Buffers, failure: Failure | None) -> None:
+        """End a call that has failed here, or may have on another node."""
+        call = buffers.call
+        details = failure.details if failure else None
+        if failure and failure.details.buffer_unsafe:
+            end_process(f"the daemon may yet write to a tensor: {failure}")
+        if failure and failure.errno == errno.EOPNOTSUPP and not failure.details.cause:
+            self._run_on_gloo(buffers, Bypass.TOO_LARGE)
+            return
+        if failure and failure.errno == errno.EIO:
+            if not group.spans_nodes:  # The others have their results, and have gone on.
+                raise dist.DistBackendError(f"{call} failed: {failure}")
+            failure.details.input_lost = buffers.send is buffers.recv
+
+        damage, rescue = abi.Damage(), abi.Rescue()
+        library, in_place = abi.library(), buffers.send is buffers.recv and bool(call.outputs)
+        library.cail_damage_assess(details, self.rank, call.block_bytes, in_place, damage)
+        library.cail_damage_plan(damage, call.collective, call.block_bytes, rescue)
+        warned = False
+        # Across nodes, ranks that disagree all get here, and some may not know of it yet.
+        if rescue.remedy != Remedy.GIVE_UP or (
+            group.spans_nodes and rescue.cause == Cause.MISMATCH
+        ):
+            *damage[:], warned = self.gloo.maximum([*damage, OutageWarning.given])
+            library.cail_damage_plan(damage, call.collective, call.block_bytes, rescue)
+        if rescue.remedy == Remedy.NONE:
+            return
+
+        self.group, self._interval, self._next_vote = None, 1, self._calls + 1
+        self._absence = Bypass.NO_DAEMON if rescue.cause in OUTAGES else Bypass.REFUSED
+        why = str(failure or f"see the error of rank {rescue.failed_rank}")
+        if rescue.cause == Cause.MISMATCH:
+            raise explain_disagreement(self._store, self.rank, self.size, self._calls, call, why)
+        if rescue.remedy == Remedy.GIVE_UP:
+            raise dist.DistBackendError(f"{call} failed: {why}")
+        if rescue.remedy == Remedy.INPUT_LOST:
+            raise dist.DistBackendError(f"{call} failed after overwriting its input: {why}")
+        speaks = self.rank == rescue.failed_rank and not warned
+        OutageWarning.give(f"continuing on gloo: {why}", speaks)
+        self._rescue(buffers, rescue, details.finished_bytes if details else call.block_bytes)
+
+    def _rescue(self, buffers: Buffers, rescue: abi.Rescue, finished_bytes: int) -> None:
+        """Only reductions are ever in place, and so have a prefix to preserve."""
+        call = buffers.call
+        with _on_host(buffers) as (send, recv):
+            if rescue.remedy == Remedy.SHARE_PREFIX and call.reduction:
+                self.gloo.broadcast(recv[: rescue.prefix_bytes], rescue.source)
+                self.gloo.reduce(recv[rescue.prefix_bytes :], call.reduction)
+            else:
+                kept = recv[: finished_bytes if rescue.remedy == Remedy.KEEP_PREFIX else 0].clone()
+                self.gloo.run(call, send, recv)
+                recv[: len(kept)] = kept
+        connection.count_bypass(call.collective, Bypass.RESCUED)
+
+    def _vote(self) -> None:
+        """Form a group if every rank has a daemon, and agree on when to ask again."""
+        client = None if self._disabled else connection.get()
+        seconds, calls = LONGEST_INTERVAL[self._absence]
+        in_time = self._interval * seconds / max(time.monotonic() - self._voted_at, 1e-6)
+        interval = max(int(min(in_time, 2 * self._interval, calls)), 1)
+        lacking = 0 if client else self.size - self.rank
+        disabled, lacking, negated_interval, warned = self.gloo.maximum(
+            [self._disabled, lacking, -interval, OutageWarning.given]
+        )
+        self._disabled, self._interval = bool(disabled), -negated_interval
+        self._next_vote, self._voted_at = self._calls + self._interval, time.monotonic()
+        if disabled:
+            return
+        if lacking or not client:
+            speaks = self.rank == self.size - lacking and not warned
+            OutageWarning.give(f"running on gloo: {connection.problem}", speaks)
+            return
+        try:
+            group = Group(client, self.rank, self.size, self.gloo.allgather)
+        except Failure as failure:
+            connection.rest(str(failure), self._voted_at)
+            outage = failure.errno in (errno.ENOTCONN, errno.ESHUTDOWN)
+            self._absence = Bypass.NO_DAEMON if outage else Bypass.REFUSED
+            OutageWarning.give(f"running on gloo: {failure}", self.rank == 0 and not warned)
+        else:
+            group.set_timeout(self._timeout)
+            self.group = group
+
+
+@contextmanager
+def _on_host(buffers: Buffers) -> Iterator[tuple[Tensor, Tensor]]:
+    memory = buffers.memory
+    with torch.inference_mode():
+        send = memory.on_host(buffers.send, load=True)
+        recv = send if buffers.recv is buffers.send else memory.on_host(buffers.recv, load=False)
+        yield send, recv
+        memory.write_back(buffers.recv, recv)

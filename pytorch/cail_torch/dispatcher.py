@@ -1,0 +1,186 @@
+"""Gives each call of a group its place in the order, and chooses how it runs."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+import torch
+from torch import Tensor
+
+from . import settings
+from .abi import Bypass
+from .buffers import Buffers, Memory
+from .call import Call
+from .client import Failure, Group, Queued
+from .communicator import Communicator
+from .connection import connection
+from .device_memory import DeviceMemory
+from .errors import end_process
+from .runner import Runner
+from .work import StreamWork, Work
+
+ABORT_SECONDS = 2.0
+PROVEN_CALLS_MAX = 4096
+_HOST = Memory()
+
+
+@functools.cache
+def _call_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all groups, as cail_enqueue() requires."""
+    return torch.cuda.Stream(device)
+
+
+def _signature(call: Call) -> tuple[object, ...]:
+    return call.collective, call.block_bytes, call.root, call.tensors[0].dtype
+
+
+class Dispatcher:
+    def __init__(self, communicator: Communicator) -> None:
+        self._communicator = communicator
+        self._runner = Runner()
+        self._lock = threading.Lock()  # orders the calls of different threads
+        self._aborted = False
+        self._blocking_wait = settings.is_on("CAIL_TORCH_BLOCKING_WAIT")
+        self._devices: dict[torch.device, DeviceMemory] = {}
+        self._proven: set[tuple[object, ...]] = set()  # CUDA calls on which the ranks have agreed
+        self._queued_on: tuple[int, torch.device] | None = None  # the last call's group and GPU
+
+    def submit(self, call: Call, results: Sequence[Tensor], blocking: bool) -> Work:
+        device = call.device()
+        with self._lock:
+            if device.type == "cuda":
+                work = self._add_on_device(call, results, device)
+            else:
+                work, self._queued_on = Work(results, device), None
+                self._runner.add(functools.partial(self._run, call, _HOST), work)
+        if isinstance(work, StreamWork):
+            return work
+        if blocking:
+            self._runner.run_now(work)
+        else:
+            self._runner.run_in_background(work)
+        return work
+
+    def _buffers(self, call: Call, memory: Memory) -> Buffers:
+        return Buffers(call, memory, self._communicator.rank, self._communicator.size)
+
+    def _run(self, call: Call, memory: Memory, error: BaseException | None) -> None:
+        if error:
+            raise error
+        if call.reduction and call.inputs[0].is_sparse:
+            self._communicator.gloo.reduce_sparse(call.inputs[0], call.reduction)
+            connection.count_bypass(call.collective, Bypass.TYPE)
+            return
+        buffers = self._buffers(call, memory)
+        self._communicator.run(buffers)
+        buffers.deliver()
+
+    def _add_on_device(self, call: Call, results: Sequence[Tensor], device: torch.device) -> Work:
+        if torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("a CUDA graph cannot capture a collective of the cail backend")
+        if device not in self._devices:
+            self._devices[device] = DeviceMemory(device)
+        memory, stream = self._devices[device], _call_stream(device)
+        stream.wait_stream(torch.cuda.current_stream(device))
+
+        group = self._communicator.group
+        if group and self._may_enqueue(call, group, device):
+            with torch.cuda.stream(stream):
+                if queued_work := self._enqueue(call, results, group, memory, stream):
+                    return queued_work
+        work, self._queued_on = Work(results, device), None
+        self._runner.add(
+            functools.partial(self._run_after, stream.record_event(), call, memory), work
+        )
+        return work
+
+    def _run_after(
+        self, ready: torch.cuda.Event, call: Call, memory: DeviceMemory, error: BaseException | None
+    ) -> None:
+        with torch.cuda.stream(memory.own_stream):
+            memory.own_stream.wait_event(ready)
+            self._run(call, memory, error)
+            memory.own_stream.synchronize()
+        if len(self._proven) >= PROVEN_CALLS_MAX:
+            self._proven.clear()
+        if not call.tensors[0].is_sparse:
+            self._proven.add(_signature(call))
+
+    def _may_enqueue(self, call: Call, group: Group, device: torch.device) -> bool:
+        """
+        A stream must never wait for Python, or for a thread that uses CUDA: the program can block
+        either while it waits for that stream. And a queued call can raise no exception, so the
+        first of each size is not queued.
+        """
+        return (
+            not (self._blocking_wait or group.spans_nodes or self._runner.has_ended())
+            and (self._runner.is_idle() or self._queued_on == (id(group), device))
+            and not (call.send_sizes or call.recv_sizes or call.tensors[0].is_sparse)
+            and _signature(call) in self._proven
+        )
+
+    def _enqueue(
+        self,
+        call: Call,
+        results: Sequence[Tensor],
+        group: Group,
+        memory: DeviceMemory,
+        stream: torch.cuda.Stream,
+    ) -> Work | None:
+        for tensor in call.tensors:
+            tensor.record_stream(stream)
+        buffers = self._buffers(call, memory)
+        queued = group.enqueue(buffers.describe(), stream.cuda_stream)
+        if not queued:
+            return None
+        work, self._queued_on = StreamWork(results, stream), (id(group), stream.device)
+        self._runner.add(functools.partial(self._watch, queued, buffers, memory), work)
+        self._runner.run_in_background(work)
+        buffers.deliver()
+        work.done.record(stream)
+        return work
+
+    def _watch(
+        self, queued: Queued, buffers: Buffers, memory: DeviceMemory, error: BaseException | None
+    ) -> None:
+        """Rescue a queued call if it fails."""
+        try:
+            if error:
+                with suppress(Failure):
+                    queued.wait()  # It needs its group until then.
+                raise error
+            with torch.cuda.stream(memory.own_stream):
+                self._communicator.run(buffers, queued)
+        except Exception as failure:
+            if not self._aborted:
+                end_process(
+                    "a collective has failed that the program's stream has already been told to "
+                    f"use (CAIL_TORCH_BLOCKING_WAIT=1 raises an exception instead): {failure}"
+                )
+            raise
+        finally:
+            queued.release()
+
+    def drain(self) -> None:
+        self._runner.drain()
+
+    def abort(self) -> None:
+        self._aborted = True
+        self._runner.end("the process group has been aborted")
+        self._communicator.set_timeout(timedelta(milliseconds=1))
+
+    def close(self) -> None:
+        """Other ranks need the pending calls, unless this one is dying of an exception."""
+        if os.getpid() != self._runner.pid:
+            return
+        if hasattr(sys, "last_value") and not threading.main_thread().is_alive():
+            self.abort()
+        self._runner.stop(ABORT_SECONDS if self._aborted else None)
+        self._runner.end("the process group has been destroyed")
+        self._communicator.group = None
+        for memory in self._devices.values():
+            memory.close()
