@@ -235,9 +235,10 @@ int cail_wait(struct cail_request *request);
 
 /*
  * For an event loop. *ret_fd becomes readable when a request of any of @client's groups may have
- * advanced since this call. So: arm, test the requests, wait for the descriptor, and repeat. Wait
- * for a second at most: only a test notices a frozen daemon or a time-out. The descriptor is the
- * same each time, stays the client's, and serves one thread. -ENOTCONN, -EDQUOT.
+ * advanced since this call. Arm once before starting any, which leaves their work to the daemon.
+ * Then arm, test the requests, wait for the descriptor, and repeat. Wait for a second at most: only
+ * a test notices a frozen daemon or a time-out. The descriptor is the same each time, stays the
+ * client's, and serves one thread. -ENOTCONN, -EDQUOT.
  */
 int cail_arm(struct cail_client *client, int *ret_fd);
 

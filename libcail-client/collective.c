@@ -28,8 +28,6 @@ static int run_assisted(struct cail_group *group, struct operation *operation)
 
     /* Ranks agree on which call failed first, so none of them waits for the later ones. */
     int r = group->ended ? -ECANCELED : assist_call(group, operation);
-    if (group_has_timed_out(group))
-        r = -ECANCELED;
     if (r == 0)
         operation_count(group, operation);
     if (r == -EOPNOTSUPP)

@@ -210,5 +210,5 @@ int assist_call(struct cail_group *group, struct operation *operation)
                           memory_order_release);
     if (has_scratch)
         scratch_give_back(group, group->deserted ? group->sequence - 1 : group->sequence);
-    return r;
+    return group_has_timed_out(group) ? -ECANCELED : r;
 }

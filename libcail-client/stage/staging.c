@@ -114,8 +114,10 @@ void staging_bind(struct cail_request *request)
         write_table(request, &operation->recv, operation->send.blocks, &request->recv);
     }
     operation->path = path_of(request);
-    request->claimable = cail_group_assists(group) && operation->call.algorithm == CAIL_DIRECT &&
-                         operation_on_host(operation) && request->tables.bytes == 0;
+    /* Only the daemon can wake an event loop. */
+    request->claimable = group->client->notices < 0 && cail_group_assists(group) &&
+                         operation->call.algorithm == CAIL_DIRECT && operation_on_host(operation) &&
+                         request->tables.bytes == 0;
 }
 
 void staging_unbind(struct cail_request *request)

@@ -54,7 +54,7 @@ def _pieces(buffer: Tensor, tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor,
 def _blocks(sizes: Sequence[int] | None) -> Any:
     if sizes is None:
         return None
-    return (abi.Block * len(sizes))(*zip(itertools.accumulate(sizes, initial=0), sizes))
+    return (abi.Block * len(sizes))(*map(abi.Block, itertools.accumulate(sizes, initial=0), sizes))
 
 
 class Buffers:

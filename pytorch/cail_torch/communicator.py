@@ -102,13 +102,13 @@ class Communicator:
         library, in_place = abi.library(), buffers.send is buffers.recv and bool(call.outputs)
         library.cail_damage_assess(details, self.rank, call.block_bytes, in_place, damage)
         library.cail_damage_plan(damage, call.collective, call.block_bytes, rescue)
-        warned = False
+        warned = 0
         # Across nodes, ranks that disagree all get here, and some may not know of it yet.
         if rescue.remedy != Remedy.GIVE_UP or (
             group.spans_nodes and rescue.cause == Cause.MISMATCH
         ):
-            *damage[:], warned = self.gloo.maximum([*damage, OutageWarning.given])
-            library.cail_damage_plan(damage, call.collective, call.block_bytes, rescue)
+            *words, warned = self.gloo.maximum([*damage, OutageWarning.given])
+            library.cail_damage_plan(abi.Damage(*words), call.collective, call.block_bytes, rescue)
         if rescue.remedy == Remedy.NONE:
             return
 

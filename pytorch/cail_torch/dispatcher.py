@@ -132,7 +132,7 @@ class Dispatcher:
         stream: torch.cuda.Stream,
     ) -> Work | None:
         for tensor in call.tensors:
-            tensor.record_stream(stream)
+            tensor.data.record_stream(stream)
         buffers = self._buffers(call, memory)
         queued = group.enqueue(buffers.describe(), stream.cuda_stream)
         if not queued:

@@ -44,7 +44,8 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self.finished:
-            if not self._unfinished.acquire(timeout=timeout.total_seconds() if timeout else -1):
+            seconds = timeout.total_seconds() if timeout else 0
+            if not self._unfinished.acquire(timeout=seconds if seconds > 0 else -1):
                 raise dist.DistBackendError(f"timed out after {timeout}; the call goes on")
             self._unfinished.release()
         self._raise_error()

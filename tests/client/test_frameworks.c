@@ -178,6 +178,7 @@ static void wait_in_event_loop(struct rank *rank)
     struct cail_request *request;
 
     fill_input(rank, 1, data, count);
+    require_ok(cail_arm(rank->client, &notice.fd));
     if (rank->index == 1)
         rank_meet(rank);
     require_ok(cail_iallreduce(rank->group, data, data, count, CAIL_UINT32, CAIL_SUM, &request));
@@ -207,6 +208,7 @@ TEST(an_event_loop_is_woken_by_progress_and_by_a_stop)
     struct node alone = node_start("");
     const long descriptors = node_descriptors(&alone);
     RUN_JOB(wait_in_event_loop, 2, &alone);
+    require_equal(node_count(&alone, "engine.rank_chunks"), 0);
     require_soon(node_descriptors(&alone) <= descriptors);
 }
 

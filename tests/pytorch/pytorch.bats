@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # The PyTorch backend on CPUs. Importing PyTorch takes seconds, so each test runs several cases.
 
-BATS_TEST_TIMEOUT=300
+export BATS_TEST_TIMEOUT=300
 load ../helpers
 
 setup() {
