@@ -384,6 +384,12 @@ void cail_damage_assess(const struct cail_failure *failure, int rank, size_t blo
 void cail_damage_plan(const struct cail_damage *damage, enum cail_collective collective,
                       size_t block_bytes, struct cail_rescue *ret_rescue);
 
+/*
+ * Make this rank's waits in blocking calls sleep almost at once, for a thread that shares its
+ * processor with others that compute.
+ */
+void cail_group_give_way(struct cail_group *group, bool gives_way);
+
 /* Count a call that was not offloaded in the daemon's statistics. No system call. */
 void cail_count_bypass(struct cail_client *client, enum cail_collective collective,
                        enum cail_bypass reason);

@@ -100,7 +100,8 @@ static inline bool have_posted(const struct cail_group *group, uint32_t first, u
 static inline int await_ranks(struct cail_group *group, uint32_t first, uint32_t end,
                               uint32_t sequence, enum manner manner)
 {
-    struct waiter waiter = { .gives_way = manner == GIVING_WAY, .attentive = group->attentive };
+    struct waiter waiter = { .gives_way = manner == GIVING_WAY || group->gives_way,
+                             .attentive = group->attentive };
     int r = 0;
 
     /* One at a time: a look at a mailbox delays its owner, who has to take the line back. */

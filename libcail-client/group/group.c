@@ -107,6 +107,11 @@ void cail_group_set_timeout(struct cail_group *group, uint64_t milliseconds)
     group->timeout_ns = min_size(milliseconds, UINT64_MAX / NS_PER_MS) * NS_PER_MS;
 }
 
+void cail_group_give_way(struct cail_group *group, bool gives_way)
+{
+    group->gives_way = gives_way;
+}
+
 void cail_group_set_stream(struct cail_group *group, void *stream)
 {
     group->stream = (uintptr_t)stream;

@@ -140,6 +140,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cail_group_nodes": (c_int, c_void_p),
     "cail_group_set_timeout": (None, c_void_p, c_uint64),
     "cail_group_set_stream": (None, c_void_p, c_void_p),
+    "cail_group_give_way": (None, c_void_p, c_bool),
     "cail_run": (c_int, c_void_p, POINTER(Call)),
     "cail_start": (c_int, c_void_p, POINTER(Call), _OUT),
     "cail_wait": (c_int, c_void_p),

@@ -24,6 +24,7 @@ class Call:
     send_sizes: Sequence[int] | None = None
     recv_sizes: Sequence[int] | None = None
     timeout: timedelta | None = None  # in place of the group's
+    blocking: bool = False  # the caller waits for it at once
 
     @property
     def tensors(self) -> Sequence[Tensor]:

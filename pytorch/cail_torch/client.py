@@ -70,13 +70,17 @@ class Group:
             raise errors[0]
         _check(result)
         _release_with(self, library.cail_group_free, self._handle)
+        self._gives_way = False
         self.spans_nodes: bool = library.cail_group_nodes(self._handle) > 1
 
     def set_timeout(self, timeout: timedelta) -> None:
         milliseconds = max(timeout // timedelta(milliseconds=1), 0)
         self._library.cail_group_set_timeout(self._handle, milliseconds)
 
-    def run(self, call: abi.Call) -> None:
+    def run(self, call: abi.Call, gives_way: bool) -> None:
+        if gives_way != self._gives_way:
+            self._gives_way = gives_way
+            self._library.cail_group_give_way(self._handle, gives_way)
         _check(self._library.cail_run(self._handle, call))
 
     def run_after(self, call: abi.Call, stream: int) -> None:

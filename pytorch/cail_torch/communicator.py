@@ -24,6 +24,8 @@ from .gloo import Gloo
 
 # The longest interval between two votes on returning, in seconds and in calls.
 LONGEST_INTERVAL = {Bypass.NO_DAEMON: (1.0, 64), Bypass.REFUSED: (32.0, 4096)}
+# A long call runs beside the program's computing, whose processor its waits must not take.
+GIVING_WAY_BYTES_MIN = 1 << 20
 OUTAGES = (Cause.DRAINED, Cause.DAEMON_LOST, Cause.LINK_LOST)
 
 
@@ -66,18 +68,18 @@ class Communicator:
                 self._close(group, buffers, None)
 
     def _offload(self, group: Group, buffers: Buffers, queued: Queued | None) -> None:
+        call = buffers.call
         if queued:
             queued.wait()
         elif buffers.memory.stream is not None:
             group.run_after(buffers.describe(), buffers.memory.stream)
-        elif buffers.call.timeout:
-            group.set_timeout(buffers.call.timeout)
-            try:
-                group.run(buffers.describe())
-            finally:
-                group.set_timeout(self._timeout)
+        elif call.timeout:
+            group.set_timeout(call.timeout)
+            group.run(buffers.describe(), gives_way=False)
+            group.set_timeout(self._timeout)
         else:
-            group.run(buffers.describe())
+            is_long = max(buffers.send.nbytes, buffers.recv.nbytes) >= GIVING_WAY_BYTES_MIN
+            group.run(buffers.describe(), gives_way=is_long and not call.blocking)
 
     def _run_on_gloo(self, buffers: Buffers, reason: Bypass) -> None:
         with _on_host(buffers) as (send, recv):

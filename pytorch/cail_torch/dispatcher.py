@@ -49,7 +49,7 @@ class Dispatcher:
         self._proven: set[tuple[object, ...]] = set()  # CUDA calls on which the ranks have agreed
         self._queued_on: tuple[int, torch.device] | None = None  # the last call's group and GPU
 
-    def submit(self, call: Call, results: Sequence[Tensor], blocking: bool) -> Work:
+    def submit(self, call: Call, results: Sequence[Tensor]) -> Work:
         device = call.device()
         with self._lock:
             if device.type == "cuda":
@@ -59,7 +59,7 @@ class Dispatcher:
                 self._runner.add(functools.partial(self._run, call, _HOST), work)
         if isinstance(work, StreamWork):
             return work
-        if blocking:
+        if call.blocking:
             self._runner.run_now(work)
         else:
             self._runner.run_in_background(work)

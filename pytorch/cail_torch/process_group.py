@@ -71,8 +71,8 @@ class ProcessGroupCail(dist.ProcessGroup):
     # ---- Checks and submission ----
 
     def _submit(self, call: Call, opts: Any, results: Tensors | None = None) -> Work:
-        blocking = not getattr(opts, "asyncOp", True)
-        work = self._dispatcher.submit(call, call.outputs if results is None else results, blocking)
+        call.blocking = not getattr(opts, "asyncOp", True)
+        work = self._dispatcher.submit(call, call.outputs if results is None else results)
         if self._coalesced is not None:
             self._coalesced.append(work)
         return work

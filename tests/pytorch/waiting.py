@@ -17,7 +17,7 @@ def total(rank: Rank, rows: int, salt: int = 0) -> torch.Tensor:
 
 def overlap(rank: Rank) -> None:
     """Rank 0 starts its calls before the others do, and they finish without its help."""
-    tensors = [data(rank.index, 100_000, salt=salt) for salt in range(3)]
+    tensors = [data(rank.index, 200_000, salt=salt) for salt in range(3)]
     if rank.index > 0:
         rank.meet("started")
     works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
@@ -30,9 +30,9 @@ def overlap(rank: Rank) -> None:
             works[0].wait(timedelta(milliseconds=10))
         rank.meet("started")
     wait_until(doubled.done)
-    same(doubled.value(), 2 * total(rank, 100_000, salt=2))
+    same(doubled.value(), 2 * total(rank, 200_000, salt=2))
     assert all(work.is_completed() for work in works)
-    same(tensors[0], total(rank, 100_000, salt=1))
+    same(tensors[0], total(rank, 200_000, salt=1))
     del works, doubled
     gc.collect()
     wait_until(lambda: dropped() is None)
@@ -114,7 +114,7 @@ def disagree(rank: Rank) -> None:
 
 
 def time_out(rank: Rank) -> None:
-    group, aborted = dist.new_group(), dist.new_group()
+    group, aborted, hasty = (dist.new_group() for _ in range(3))
     tensor = torch.ones(4, device=rank.device)
     if rank.index == 0:
         group.set_timeout(timedelta(milliseconds=50))
@@ -126,6 +126,10 @@ def time_out(rank: Rank) -> None:
         aborted.abort()
         with raises():
             work.wait()
+        with raises("timed out after waiting 0.040 s"):
+            options = dist.BarrierOptions()
+            options.timeout = timedelta(milliseconds=40)
+            hasty.barrier(options).wait()
     rank.meet("timed out")
     if rank.index == 1 and rank.cluster.nodes == 1:
         with raises("timed out after waiting 0.050 s"):
