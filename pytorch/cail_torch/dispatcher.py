@@ -44,7 +44,7 @@ class Dispatcher:
         self._runner = Runner()
         self._lock = threading.Lock()  # orders the calls of different threads
         self._aborted = False
-        self._blocking_wait = settings.is_on("CAIL_TORCH_BLOCKING_WAIT")
+        self._blocking_wait = settings.is_on("TORCH_CAIL_BLOCKING_WAIT")
         self._devices: dict[torch.device, DeviceMemory] = {}
         self._proven: set[tuple[object, ...]] = set()  # CUDA calls on which the ranks have agreed
         self._queued_on: tuple[int, torch.device] | None = None  # the last call's group and GPU
@@ -159,7 +159,7 @@ class Dispatcher:
             if not self._aborted:
                 end_process(
                     "a collective has failed that the program's stream has already been told to "
-                    f"use (CAIL_TORCH_BLOCKING_WAIT=1 raises an exception instead): {failure}"
+                    f"use (TORCH_CAIL_BLOCKING_WAIT=1 raises an exception instead): {failure}"
                 )
             raise
         finally:

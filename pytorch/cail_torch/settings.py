@@ -1,4 +1,4 @@
-"""Environment variables. cail(7) describes them."""
+"""Environment variables. docs/pytorch.md describes them."""
 
 import os
 

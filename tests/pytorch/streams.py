@@ -57,7 +57,7 @@ def expandable_segments(device: str) -> None:
 
 def blocking_wait(device: str) -> None:
     with start_cluster(1) as cluster:
-        job = Job(cluster, 3, device, environment={"CAIL_TORCH_BLOCKING_WAIT": "1"})
+        job = Job(cluster, 3, device, environment={"TORCH_CAIL_BLOCKING_WAIT": "1"})
         assert "[cail" not in job.run(check_everything)
 
 
