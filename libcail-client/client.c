@@ -143,7 +143,8 @@ int cail_connect(const char *socket_path, struct cail_client **ret_client)
     if (!client)
         return fail(-ENOMEM, NO_MEMORY_TEXT);
     client->references = 1;
-    client->doorbell = client->notices = -1;
+    client->doorbell = -1;
+    client->notices = -1;
     client->owner = pthread_self();
     pthread_mutex_init(&client->lock, NULL);
 

@@ -4,6 +4,7 @@ SOURCE := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
 packages := libevent_core inih jansson libsystemd hwloc libcrypto libibverbs librdmacm
 CPPFLAGS := -D_GNU_SOURCE -include $(BUILD)/config.h -I$(SOURCE) -I$(SOURCE)/proto \
 	-I$(SOURCE)/libcail-client -DSYSCONFDIR='"/nonexistent"' -DMODULE_FOLDER='"nonexistent"' \
+	-DLIBDIR='"/nonexistent"' -DSBINDIR='"/nonexistent"' \
 	$(shell pkg-config --cflags $(packages))
 LDLIBS := $(shell pkg-config --libs $(packages)) -pthread -ldl -lm
 # Without optimisation the build takes a fraction of the time, and no access is optimised away.

@@ -65,7 +65,10 @@ def killed_in_mid_call(device: str) -> None:
 
 def outlast_a_freeze(rank: Rank) -> None:
     tensors = [data(rank.index, 1000, salt=salt).to(rank.device) for salt in range(3)]
-    dist.all_reduce(tensors[0].clone())
+    for _ in range(2):  # A CUDA call is queued from the second time on.
+        warm = tensors[0].clone()
+        dist.all_reduce(warm)
+        same(warm, total(rank, 1000))
     rank.meet("warm")
     if rank.index == 0:
         rank.cluster.signal(0, signal.SIGSTOP)
@@ -82,7 +85,7 @@ def outlast_a_freeze(rank: Rank) -> None:
 def frozen_daemon(device: str) -> None:
     with start_cluster(1, "daemon.timeout=1", "daemon.assist=off") as cluster:
         errors = Job(cluster, 2, device).run(outlast_a_freeze)
-    assert errors.count("[cail") == errors.count("its daemon is silent") == 1, errors
+    assert errors.count("[cail") == errors.count("[cail WARN] continuing on gloo") == 1, errors
 
 
 def sum_once(rank: Rank) -> None:

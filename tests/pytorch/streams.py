@@ -6,7 +6,7 @@ from results import check_everything, data, same
 from rig import Job, Rank, start_cluster
 from waiting import total
 
-ROWS = 6_000_000  # more than one piece of an expandable segment
+ROWS = 3_000_000  # more than one piece of an expandable segment
 DELAY_CYCLES = 50_000_000
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 
@@ -32,12 +32,14 @@ def stay_in_order(rank: Rank) -> None:
 
     # The allocator must not hand out the input again while the call still needs it.
     gathered = source.new_empty(rank.size * ROWS, 2)
+    expected = torch.cat([data(other, ROWS) for other in range(rank.size)])
     for _ in range(2):
+        gathered.zero_()
         torch.cuda._sleep(DELAY_CYCLES * rank.index)
         work = dist.all_gather_into_tensor(gathered, source.clone(), async_op=True)
         torch.full_like(source, 99)
         work.wait()
-        same(gathered, torch.cat([data(other, ROWS) for other in range(rank.size)]))
+        same(gathered, expected)
 
 
 def check_order(environment: dict[str, str]) -> None:

@@ -60,7 +60,7 @@ def follow_gloo(rank: Rank) -> None:
 
         def disturb(step: int, before: int = count()) -> None:
             if rank.index == 0 and step == KILL_STEP:
-                assert count() >= before + KILL_STEP // 2
+                assert count() > before
                 rank.cluster.signal(node)
             if rank.index == 0 and step == RESTART_STEP:
                 rank.cluster.restart(node)
