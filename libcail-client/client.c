@@ -144,7 +144,6 @@ int cail_connect(const char *socket_path, struct cail_client **ret_client)
         return fail(-ENOMEM, NO_MEMORY_TEXT);
     client->references = 1;
     client->doorbell = -1;
-    client->notices = -1;
     client->owner = pthread_self();
     pthread_mutex_init(&client->lock, NULL);
 
@@ -201,7 +200,7 @@ void cail_disconnect(struct cail_client *client)
     unlock_clients();
     if (client->doorbell >= 0)
         close(client->doorbell);
-    if (client->notices >= 0)
+    if (client->notices > 0)
         close(client->notices);
     local_peer_done(&client->self);
     arena_done(&client->segment);

@@ -23,7 +23,7 @@ struct cail_client {
      * when the daemon is lost: to the other ranks, a hang-up means that this one died. */
     atomic_uint references;
     int socket, doorbell;
-    atomic_int notices; /* -1 until cail_arm() */
+    atomic_int notices; /* 0 until cail_arm() */
     struct arena segment;
     struct arena *heap;
     struct local_peer self;

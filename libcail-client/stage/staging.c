@@ -115,7 +115,7 @@ void staging_bind(struct cail_request *request)
     }
     operation->path = path_of(request);
     /* Only the daemon can wake an event loop. */
-    request->claimable = group->client->notices < 0 && cail_group_assists(group) &&
+    request->claimable = group->client->notices == 0 && cail_group_assists(group) &&
                          operation->call.algorithm == CAIL_DIRECT && operation_on_host(operation) &&
                          request->tables.bytes == 0;
 }

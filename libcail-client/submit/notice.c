@@ -28,7 +28,7 @@ int cail_arm(struct cail_client *client, int *ret_fd)
     struct error err;
 
     pthread_mutex_lock(&client->lock);
-    int r = client->notices < 0 ? ask_for_pipe(client, &err) : 0;
+    int r = client->notices == 0 ? ask_for_pipe(client, &err) : 0;
     pthread_mutex_unlock(&client->lock);
     if (r < 0)
         return fail(r, "%s", err.text);

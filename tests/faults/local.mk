@@ -13,7 +13,7 @@ tests_faults_simulation_SOURCES = \
 	tests/faults/wires.c tests/faults/wires.h
 # The library's objects, because it exports none of what the simulated ranks call.
 tests_faults_simulation_LDADD = $(libcail_client_libcail_client_la_OBJECTS) \
-	libcail-client/libarena.la $(engine_libraries)
+	libcail-client/libarena.la libcail-client/libuser_daemon.la $(engine_libraries)
 tests_faults_simulation_DEPENDENCIES = $(tests_faults_simulation_LDADD)
 tests_faults_simulation_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=sched_yield,--wrap=poll \
 	-Wl,--wrap=eventfd_write,--wrap=call_chunk_bytes,--wrap=waiter_pause,--wrap=host_run \
