@@ -25,7 +25,7 @@ static const char usage[] =
     "  -c, --config FILE             read FILE and FILE.d/*.conf (default " SYSCONFDIR
     "/cail.conf)\n"
     "      --check-config            report every error, or print the merged settings\n"
-    "      --check-user-daemons      print whether users may start daemons: on or off\n"
+    "      --allows-user-daemons     print whether users may start daemons: on or off\n"
     "      --socket PATH             listen here, whatever the configuration says\n"
     "      --exit-when-idle SECONDS  leave after this long without a client (1 to 86400)\n"
     "      --version                 print the version\n"
@@ -55,7 +55,7 @@ static void parse_arguments(int argc, char **argv, struct invocation *invocation
     static const struct option options[] = {
         { "config", required_argument, NULL, 'c' },
         { "check-config", no_argument, NULL, 'C' },
-        { "check-user-daemons", no_argument, NULL, 'U' },
+        { "allows-user-daemons", no_argument, NULL, 'U' },
         { "socket", required_argument, NULL, 'S' },
         { "exit-when-idle", required_argument, NULL, 'I' },
         { "version", no_argument, NULL, 'V' },

@@ -124,7 +124,7 @@ static int ask_site(const struct landmark *known, char *caild, struct error *err
     char config[PATH_MAX], answer[8] = "";
 
     find_installed(known, SYSCONFDIR "/cail.conf", config);
-    int output = launch((char *[]){ caild, "--check-user-daemons", "-c", config, NULL }, -1, err);
+    int output = launch((char *[]){ caild, "--allows-user-daemons", "-c", config, NULL }, -1, err);
     if (output < 0)
         return output;
     ssize_t length = TEMP_FAILURE_RETRY(read(output, answer, sizeof(answer) - 1));

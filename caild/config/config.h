@@ -20,7 +20,7 @@ struct config {
     char worker_cpus[CONFIG_TEXT_MAX]; /* see placement_bind() */
     uint64_t assist;
     uint64_t gpu_peer_access;
-    uint64_t user_daemons; /* for caild --check-user-daemons */
+    uint64_t user_daemons; /* for caild --allows-user-daemons */
     uint64_t timeout_s;
     uint64_t spin_us;   /* how long a worker polls after its last work */
     uint64_t log_level; /* a syslog priority */

@@ -60,7 +60,7 @@ struct cail_group {
     unsigned spins; /* how long a wait spins before it yields; adapts */
     void (*idle)(void *arg);
     void *idle_arg;
-    bool gives_way;       /* see cail_group_give_way() */
+    bool gives_way;              /* see cail_group_give_way() */
     bool in_callback;            /* of a stream: a wait must not run what may use CUDA */
     uintptr_t stream;            /* see cail_group_set_stream() */
     _Atomic uint64_t timeout_ns; /* 0 for none */
