@@ -6,14 +6,27 @@
 #include "libcail-heap/blocks.h"
 #include "libcail-heap/next.h"
 
+/* The GNU C library exports these, but no longer declares them. */
+void lock_streams(void) __asm__("_IO_list_lock");
+void unlock_streams(void) __asm__("_IO_list_unlock");
+void reset_streams_lock(void) __asm__("_IO_list_resetlock");
+
 /*
  * The heap's handlers are registered first, and so run closest to the fork. Any others may
  * allocate, and write to blocks.
+ *
+ * Next come those for the list of streams, which fork() would lock only after the heap. Its holder
+ * may be waiting, in fflush(NULL), for a thread that allocates in getline().
  */
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *dso)
 {
+    static atomic_bool has_first;
+
     heaps_own();
-    return next()->__register_atfork(prepare, parent, child, dso);
+    const int r = next()->__register_atfork(prepare, parent, child, dso);
+    if (!atomic_exchange(&has_first, true))
+        next()->__register_atfork(lock_streams, unlock_streams, reset_streams_lock, dso);
+    return r;
 }
 
 /* These would leave shared pages neither freed nor zeroed. */

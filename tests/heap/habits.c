@@ -258,6 +258,44 @@ static void fork_handlers(void)
     check(block[0] == 2, "%d", block[0]);
 }
 
+static atomic_bool stream_is_locked;
+
+/* As getline() does for a long line. */
+static void *allocate_under_stream_lock(void *stream)
+{
+    flockfile(stream);
+    stream_is_locked = true;
+    usleep(200000);
+    free(filled(MIB, 1));
+    funlockfile(stream);
+    return NULL;
+}
+
+static void *flush_all(void *unused)
+{
+    fflush(NULL);
+    return unused;
+}
+
+static void fork_beside_streams(void)
+{
+    pthread_t reader, flusher;
+
+    alarm(20);
+    free(filled(MIB, 1));
+    check(pthread_create(&reader, NULL, allocate_under_stream_lock, stdout) == 0, "no thread");
+    while (!stream_is_locked)
+        usleep(1000);
+    check(pthread_create(&flusher, NULL, flush_all, NULL) == 0, "no thread");
+    usleep(50000);
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(pthread_create(&flusher, NULL, flush_all, NULL) || pthread_join(flusher, NULL));
+    await_success(child);
+    pthread_join(reader, NULL);
+    pthread_join(flusher, NULL);
+}
+
 static void guarded_pages(void)
 {
     block = filled(MIB, 1);
@@ -346,6 +384,7 @@ static const struct {
     CASE(file_limit),
     CASE(address_limit),
     CASE(fork_handlers),
+    CASE(fork_beside_streams),
     CASE(guarded_pages),
     CASE(stacks),
     CASE(huge_pages),

@@ -44,8 +44,8 @@ C
         bad_requests_fail_as_usual
 }
 
-@test "a fork copes with handlers, guard pages, and stacks from malloc" {
-    habits fork_handlers guarded_pages stacks
+@test "a fork copes with handlers, locked streams, guard pages, and stacks from malloc" {
+    habits fork_handlers fork_beside_streams guarded_pages stacks
 }
 
 @test "a program may close descriptors, run others, and live within ulimit" {
