@@ -87,10 +87,14 @@ bool heap_is_active(void)
     return activation == ACTIVE;
 }
 
-/* Before the program can change its environment, and in case it never comes here. */
+/*
+ * Before the program can change its environment, and in case it never comes here. The fork handlers
+ * cannot wait for the first block either: another thread may be in fork() by then.
+ */
 __attribute__((constructor)) static void decide_at_start(void)
 {
-    heap_is_active();
+    if (heap_is_active())
+        heaps_own();
 }
 
 struct heaps *cail_heap_share(size_t version)

@@ -277,12 +277,12 @@ static void *flush_all(void *unused)
     return unused;
 }
 
+/* The process's first block is asked for while the fork is under way. */
 static void fork_beside_streams(void)
 {
     pthread_t reader, flusher;
 
     alarm(20);
-    free(filled(MIB, 1));
     check(pthread_create(&reader, NULL, allocate_under_stream_lock, stdout) == 0, "no thread");
     while (!stream_is_locked)
         usleep(1000);
