@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "libcail-client/arena/collapse.h"
+#include "libcail-client/arena/inherit.h"
 #include "proto/clock.h"
 #include "proto/process.h"
 
@@ -221,10 +222,12 @@ int arena_truncate(struct arena *arena, const void *address, size_t kept)
             freed = span_split(&arena->spans, span, kept);
             span_set(&arena->spans, span, state);
         }
-        if (state == SPAN_PRIVATE)
-            unshared = span_pages(freed);
-        else
+        if (state != SPAN_PRIVATE)
             free_shared(arena, freed);
+        else if (inherit_reshare(arena, freed))
+            release(arena, freed);
+        else
+            unshared = span_pages(freed);
     }
     pthread_mutex_unlock(&arena->lock);
     if (unshared.base)

@@ -13,21 +13,27 @@
 static char *map_over(struct mapping pages, int flags, int fd, size_t offset)
 {
     return (char *)syscall(SYS_mmap, pages.base, pages.bytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_FIXED | flags, fd, offset);
+                           MAP_FIXED | flags, fd, offset);
 }
 
-/* The file's pages stay as they are, since the span is never used again. */
+/* The file's pages stay as they are, until inherit_reshare(). */
 void inherit_unshare(struct arena *arena, const void *address)
 {
     struct span *span = spans_find(&arena->spans, address);
 
     if (!span || span->state != SPAN_LIVE || !span->region->unasked ||
         !arena_has_descriptor(arena) ||
-        map_over(span_pages(span), 0, arena->fd, span->offset) == MAP_FAILED)
+        map_over(span_pages(span), MAP_PRIVATE, arena->fd, span->offset) == MAP_FAILED)
         return;
     span_set(&arena->spans, span, SPAN_PRIVATE);
     span->region->torn = true;
     arena->unmappings++;
+}
+
+bool inherit_reshare(struct arena *arena, const struct span *span)
+{
+    return !span->region->forked && arena_has_descriptor(arena) &&
+           map_over(span_pages(span), MAP_SHARED, arena->fd, span->offset) != MAP_FAILED;
 }
 
 static bool has_blocks_to_copy(const struct arena *arena)
@@ -42,9 +48,12 @@ static bool has_blocks_to_copy(const struct arena *arena)
 
 void inherit_prepare(struct inheritance *inheritance, struct arena *arena)
 {
+    struct arena_region *region;
     sigset_t all;
 
     inherit_unshare(arena, __builtin_frame_address(0));
+    TAILQ_FOREACH(region, &arena->regions, link)
+        region->forked = region->torn;
     if (inheritance->copies || !has_blocks_to_copy(arena))
         return;
     inheritance->copies = true;
@@ -93,7 +102,8 @@ static int make_private(struct mapping pages, int fd, size_t offset)
 
     /* It may have landed among them, in a part that the child has not inherited. */
     const bool apart = source + pages.bytes <= pages.base || pages.base + pages.bytes <= source;
-    int r = apart && map_over(pages, MAP_ANONYMOUS, -1, 0) != MAP_FAILED ? 0 : -ENOMEM;
+    int r =
+        apart && map_over(pages, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED ? 0 : -ENOMEM;
     if (r == 0) {
         const struct mapping from = { source, pages.bytes };
         /* The program may have made a guard page. */

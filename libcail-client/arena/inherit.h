@@ -27,3 +27,6 @@ void inherit_release_parent(struct inheritance *inheritance);
  * child writes before it can copy anything. The caller holds the lock.
  */
 void inherit_unshare(struct arena *arena, const void *address);
+
+/* Undo that for a freed @span, so that its pages can be removed. False if a child may need them. */
+bool inherit_reshare(struct arena *arena, const struct span *span);

@@ -18,6 +18,7 @@ struct arena_region {
     bool unasked; /* its blocks are malloc()'s */
     bool lent;    /* other processes may have mapped it */
     bool torn;    /* part of it no longer shows the file */
+    bool forked;  /* since it was torn, so a child may be reading the file there */
     bool dumped;
     TAILQ_ENTRY(arena_region) link;
     /* How far collapse.c has come. */

@@ -337,6 +337,40 @@ static void stacks(void)
     free(block);
 }
 
+static void *return_at_once(void *unused)
+{
+    return unused;
+}
+
+static void freed_stacks_are_returned(void)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+
+    pthread_attr_init(&attributes);
+    for (int i = 0; i < 8; i++) {
+        pthread_attr_setstack(&attributes, block = filled(MIB, 1), MIB);
+        check(pthread_create(&thread, &attributes, return_at_once, NULL) == 0, "no thread");
+        pthread_join(thread, NULL);
+        free(block);
+    }
+    check(committed() == 0, "%zu", committed());
+
+    /* A child still reads the pages that it has not written from the parent's file. */
+    int freed[2];
+    check(pipe(freed) == 0, "%m");
+    pthread_attr_setstack(&attributes, block = filled(MIB, 1), MIB);
+    const pid_t child = fork();
+    if (child == 0) {
+        check(read(freed[0], &(char){ 0 }, 1) == 1, "%m");
+        check_all(block, MIB, 1);
+        _exit(0);
+    }
+    free(block);
+    check(write(freed[1], "", 1) == 1, "%m");
+    await_success(child);
+}
+
 static size_t huge_bytes(void)
 {
     return proc_bytes("/proc/self/smaps_rollup", "ShmemPmdMapped:");
@@ -387,6 +421,7 @@ static const struct {
     CASE(fork_beside_streams),
     CASE(guarded_pages),
     CASE(stacks),
+    CASE(freed_stacks_are_returned),
     CASE(huge_pages),
 };
 

@@ -36,7 +36,7 @@ C
 
 @test "pages are committed when touched, returned when freed, and kept for a loop" {
     habits pages_follow_use advice_zeroes recurring_blocks_keep_their_pages \
-        small_blocks_keep_their_pages_too the_cache_adds_nothing_to_the_peak
+        small_blocks_keep_their_pages_too the_cache_adds_nothing_to_the_peak freed_stacks_are_returned
 }
 
 @test "growth, many blocks and bad requests" {
