@@ -286,15 +286,24 @@ static bool add_view(struct cail_group *group, struct local_peer *peer, struct e
 
 static const struct extent everything = { 0, HEAP_OFFSET + HEAP_BYTES_MAX };
 
+static bool is_in_view(struct local_peer *peer, struct extent part)
+{
+    const struct view *view = find_view(peer, part);
+    return view && extent_holds(view->part, part);
+}
+
 bool local_peer_map(struct cail_group *group, struct local_peer *peer, struct extent part)
 {
-    struct cail_client *client = group->client;
-    const struct view *view = find_view(peer, part);
+    return is_in_view(peer, part) || (clock_now() >= group->client->next_map_attempt &&
+                                      local_peer_map_now(group, peer, part));
+}
 
-    if (view && extent_holds(view->part, part))
+bool local_peer_map_now(struct cail_group *group, struct local_peer *peer, struct extent part)
+{
+    struct cail_client *client = group->client;
+
+    if (is_in_view(peer, part))
         return true;
-    if (clock_now() < client->next_map_attempt)
-        return false;
 
     pthread_mutex_lock(&client->lock);
     bool mapped = add_view(group, peer, part);

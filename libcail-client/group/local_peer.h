@@ -70,6 +70,9 @@ void local_peer_close_descriptors(struct local_peer *peer);
  */
 bool local_peer_map(struct cail_group *group, struct local_peer *peer, struct extent part);
 
+/* The same, without the pause that follows a failure. */
+bool local_peer_map_now(struct cail_group *group, struct local_peer *peer, struct extent part);
+
 /* NULL unless @offset is in view. */
 char *local_peer_address(struct local_peer *peer, size_t offset);
 

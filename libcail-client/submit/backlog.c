@@ -50,7 +50,7 @@ bool backlog_seek(struct cail_group *group, struct local_member *member, uint64_
     if (offset == 0 || !scratch_try_lock(group->client))
         return false;
     const struct backlog *backlog =
-        claims_map(group, member, (struct extent){ offset, sizeof(*backlog) })
+        claims_map(group, member, (struct extent){ offset, sizeof(*backlog) }, true)
             ? (struct backlog *)local_peer_address(member->peer, offset)
             : NULL;
     const bool found = backlog && ring_seek(backlog->ring, BACKLOG_SLOTS, &backlog->tail, position,

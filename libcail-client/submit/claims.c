@@ -22,13 +22,14 @@ _Static_assert(NODE_RANKS_MAX << SLICE_RANK_SHIFT <= 1 << SLICE_POSITION_SHIFT,
                "no room for a rank");
 
 static bool find_piece(struct cail_group *group, struct local_member *member, uint64_t position,
-                       size_t chunk)
+                       size_t chunk, bool *unaided)
 {
     const struct control_block *control = member->control;
     uint32_t head;
 
     if (ring_seek(control->ring, RING_SLOTS, &control->tail, position, &member->piece, &head))
         return true;
+    *unaided = true;
     return member->rank != group->rank && backlog_seek(group, member, position) &&
            descriptor_offset_at(&member->piece, chunk, position) != SIZE_MAX;
 }
@@ -53,12 +54,13 @@ struct survey claims_survey(struct cail_group *group, uint64_t word)
                              .all_await = true,
                              .all_came = true,
                              .all_posted = true,
-                             .claimable = true };
+                             .claimable = true,
+                             .unaided = progress_cause(word) != CAIL_CAUSE_NONE };
 
     for (uint32_t local = 0; local < group->local_size && survey.all_came; local++) {
         struct local_member *member = &group->members[local];
         const bool awaits = member->control->awaited == request->position + 1;
-        const bool posted = find_piece(group, member, position, request->chunk);
+        const bool posted = find_piece(group, member, position, request->chunk, &survey.unaided);
 
         survey.all_await &= awaits;
         survey.all_came &= awaits || posted;
@@ -73,7 +75,8 @@ struct survey claims_survey(struct cail_group *group, uint64_t word)
     return survey;
 }
 
-bool claims_map(struct cail_group *group, const struct local_member *member, struct extent part)
+bool claims_map(struct cail_group *group, const struct local_member *member, struct extent part,
+                bool insist)
 {
     const size_t unit = part.offset < HEAP_OFFSET ? STAGING_VIEW_BYTES : (size_t)getpagesize();
     const size_t base = part.offset < HEAP_OFFSET ? SEGMENT_STAGING : HEAP_OFFSET;
@@ -82,7 +85,9 @@ bool claims_map(struct cail_group *group, const struct local_member *member, str
 
     if (part.offset < HEAP_OFFSET)
         end = min_size(end, HEAP_OFFSET);
-    return local_peer_map(group, member->peer, (struct extent){ first, end - first });
+    part = (struct extent){ first, end - first };
+    return insist ? local_peer_map_now(group, member->peer, part)
+                  : local_peer_map(group, member->peer, part);
 }
 
 void claims_prepare(struct cail_group *group)
@@ -91,7 +96,7 @@ void claims_prepare(struct cail_group *group)
         return;
     for (uint32_t local = 0; local < group->local_size; local++)
         if (local != group->local_rank && !group->members[local].peer->keeps_heap_fd)
-            claims_map(group, &group->members[local], (struct extent){ HEAP_OFFSET, 1 });
+            claims_map(group, &group->members[local], (struct extent){ HEAP_OFFSET, 1 }, false);
     scratch_unlock(group->client);
 }
 
@@ -101,37 +106,46 @@ struct remote_buffer {
     size_t stride;
 };
 
+/* @wanted is the part of every block of the piece. */
 static struct remote_buffer remote_buffer(const struct descriptor *piece, struct reference where,
-                                          size_t blocks)
+                                          size_t blocks, struct extent wanted)
 {
     const bool staged = where.space == SPACE_STAGING;
     const size_t stride = staged ? piece->length : piece->call.bytes;
 
-    return (struct remote_buffer){ { (staged ? 0 : HEAP_OFFSET) + where.offset,
-                                     blocks > 0 ? (blocks - 1) * stride + piece->length : 0 },
+    return (struct remote_buffer){ { (staged ? 0 : HEAP_OFFSET) + where.offset + wanted.offset,
+                                     blocks > 0 ? (blocks - 1) * stride + wanted.bytes : 0 },
                                    stride };
 }
 
+/* Where @member's buffers are at the survey's offset. With @frugal, no more of them is mapped. */
 static bool locate_remote(struct cail_group *group, const struct local_member *member,
-                          struct extents extents, struct blocks ret_sides[2])
+                          struct extents extents, const struct survey *survey, bool frugal,
+                          struct blocks ret_sides[2])
 {
     const struct descriptor *piece = &member->piece;
-    const struct remote_buffer sides[] = { remote_buffer(piece, piece->send, extents.input),
-                                           remote_buffer(piece, piece->recv, extents.output) };
+    const size_t skip = survey->offset - piece->offset;
+    const struct extent wanted =
+        frugal ? (struct extent){ skip, survey->length } : (struct extent){ 0, piece->length };
+    const struct remote_buffer sides[] = { remote_buffer(piece, piece->send, extents.input, wanted),
+                                           remote_buffer(piece, piece->recv, extents.output,
+                                                         wanted) };
 
     /* First both, since one may move the other. */
     for (size_t i = 0; i < 2; i++)
-        if (sides[i].part.bytes > 0 && !claims_map(group, member, sides[i].part))
+        if (sides[i].part.bytes > 0 && !claims_map(group, member, sides[i].part, frugal))
             return false;
     for (size_t i = 0; i < 2; i++)
         if (sides[i].part.bytes > 0)
-            ret_sides[i] = (struct blocks){ local_peer_address(member->peer, sides[i].part.offset),
-                                            sides[i].stride, NULL };
+            ret_sides[i] =
+                (struct blocks){ local_peer_address(member->peer,
+                                                    sides[i].part.offset + skip - wanted.offset),
+                                 sides[i].stride, NULL };
     return true;
 }
 
 /* The moves of all that @survey has found, on the group's sources and targets. */
-static bool find_moves(struct cail_group *group, const struct survey *survey,
+static bool find_moves(struct cail_group *group, const struct survey *survey, bool frugal,
                        struct moves *ret_moves)
 {
     const struct operation *operation = &STAILQ_FIRST(&group->requests)->operation;
@@ -144,13 +158,15 @@ static bool find_moves(struct cail_group *group, const struct survey *survey,
     for (uint32_t local = 0; local < group->local_size; local++) {
         const struct local_member *member = &group->members[local];
         const struct extents extents = call_extents(call, &group->layout, local);
-        const size_t skip = survey->offset - member->piece.offset;
         struct blocks sides[2] = { 0 };
+        size_t skip = 0;
 
-        if (local == group->local_rank)
+        if (local == group->local_rank) {
             staging_locate(&group->pieces[group->head % RING_SLOTS], &sides[0], &sides[1]);
-        else if (!locate_remote(group, member, extents, sides))
+            skip = survey->offset - member->piece.offset;
+        } else if (!locate_remote(group, member, extents, survey, frugal, sides)) {
             return false;
+        }
         if (extents.input > 0)
             group->sources[moves.sources.count++] = blocks_after(sides[0], skip);
         if (extents.output > 0)
@@ -249,7 +265,11 @@ int claims_run(struct cail_group *group, uint64_t word, const struct survey *sur
 
     if (group->claimed_end == position + 1 || !scratch_try_lock(group->client))
         return 0;
-    int r = find_moves(group, survey, &moves) ? take_word(group, word) : -ENOMEM;
+    bool mapped = find_moves(group, survey, false, &moves);
+    /* Twice, since a failure drops the views that were in the way. */
+    for (int attempt = 0; attempt < 2 && !mapped && survey->unaided; attempt++)
+        mapped = find_moves(group, survey, true, &moves);
+    int r = mapped ? take_word(group, word) : -ENOMEM;
     if (r > 0) {
         run_slices(group, position, survey, &moves);
         group->claimed_end = position + 1;

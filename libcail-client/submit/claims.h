@@ -18,6 +18,7 @@ struct survey {
     bool claimable; /* all have posted it, and agree */
     bool staged;    /* by some rank */
     bool in_place;  /* on some rank */
+    bool unaided;   /* no worker can run it: the group has stopped, or it is in a backlog */
 };
 
 struct survey claims_survey(struct cail_group *group, uint64_t word);
@@ -34,5 +35,6 @@ void claims_abandon(struct cail_group *group, uint64_t word);
 /* Get from the daemon what this rank will need to map the others' heaps. */
 void claims_prepare(struct cail_group *group);
 
-/* local_peer_map(), for a @part of any alignment. */
-bool claims_map(struct cail_group *group, const struct local_member *member, struct extent part);
+/* local_peer_map(), for a @part of any alignment. With @insist, even just after a failure. */
+bool claims_map(struct cail_group *group, const struct local_member *member, struct extent part,
+                bool insist);

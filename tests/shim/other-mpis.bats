@@ -70,6 +70,13 @@ mpich_run() {
     assert_contains "$(grep 'allreduce: 12[03] calls' errors)" offloaded
 }
 
+@test "they finish though the other ranks block, and ulimit -v leaves no room to map a call" {
+    need_mpich
+    start_daemon
+    CAIL_MIN_MSG_SIZE='' mpich_run 2 "$MPICH/cases" blocked_under_address_limit
+    assert_total .allreduce.nonblocking_calls 36
+}
+
 @test "MPICH on two nodes, where non-blocking calls go native" {
     need_mpich
     start_cluster 2

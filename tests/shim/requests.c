@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tests/shim/cases.h"
@@ -305,6 +306,36 @@ static void blocked_while_daemon_dies(void)
     checked_allreduce(MPI_COMM_WORLD, 20000, 0);
 }
 
+/* More calls than a ring holds, the last too large for the views that the limit allows. */
+static void blocked_under_address_limit(void)
+{
+    enum {
+        CALLS = 18,
+        LARGE = 6 << 20
+    };
+    static struct exchange exchanges[CALLS];
+    MPI_Request requests[CALLS];
+
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){ 640 << 20, 640 << 20 }) == 0);
+    /* No call can finish, and make room in a ring, before the others have started all. */
+    for (int other = 1; rank == 0 && other < size; other++)
+        MPI_Recv(NULL, 0, MPI_INT, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < CALLS; i++) {
+        exchanges[i] =
+            (struct exchange){ MPI_COMM_WORLD, .count = i == CALLS - 1 ? LARGE : 20000, i };
+        CHECK(exchange_start(&exchanges[i], &requests[i]) == MPI_SUCCESS);
+    }
+    if (rank != 0)
+        MPI_Sendrecv(NULL, 0, MPI_INT, 0, 0, NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+    for (int i = 0; i < CALLS; i++) {
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        exchange_check(&exchanges[i]);
+    }
+    for (int other = 1; rank == 0 && other < size; other++)
+        MPI_Send(NULL, 0, MPI_INT, other, 0, MPI_COMM_WORLD);
+}
+
 /* Leaves the counters to its test. */
 static void one_request(void)
 {
@@ -328,6 +359,7 @@ const struct test_case request_cases[] = {
     { "constructed_and_freed_unused", constructed_and_freed_unused },
     { "constructor_in_another_thread", constructor_in_another_thread },
     { "blocked_while_daemon_dies", blocked_while_daemon_dies },
+    { "blocked_under_address_limit", blocked_under_address_limit },
     { "one_request", one_request },
     { 0 },
 };
