@@ -1,6 +1,8 @@
 #include "shim/mpi/family.h"
 
+#include <malloc.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "shim/execute/nonblocking.h"
 #include "shim/mpi/imports.h"
@@ -103,10 +105,27 @@ static void hook_progress(void)
     hooked = add && add(nonblocking_progress) == 0;
 }
 
+/*
+ * Open MPI 5's Fortran bindings take the request of any call with arrays for one of its own
+ * collectives', and write a list of pointers behind its end. A new request comes from malloc(),
+ * and nothing points to it yet.
+ */
+static int enlarge(int result, MPI_Request *request)
+{
+    const size_t room = 32 * sizeof(void *);
+
+    if (result != MPI_SUCCESS)
+        return result;
+    MPI_Request larger = realloc(*request, malloc_usable_size(*request) + room);
+    *request = larger ?: *request;
+    return larger ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+}
+
 int family_start_request(MPI_Grequest_query_function *query, MPI_Grequest_free_function *release,
                          struct request_state *state, MPI_Request *ret_request)
 {
-    return PMPI_Grequest_start(query, release, ignore_cancel, state, ret_request);
+    return enlarge(PMPI_Grequest_start(query, release, ignore_cancel, state, ret_request),
+                   ret_request);
 }
 
 #elif defined(MPICH_VERSION)
@@ -163,6 +182,17 @@ int family_start_request(MPI_Grequest_query_function *query, MPI_Grequest_free_f
 }
 
 #endif
+
+int family_make_inactive_request(MPI_Comm self, MPI_Request *ret_request)
+{
+#ifdef OPEN_MPI
+    /* One with a source would come from a pool of the transport's. */
+    return enlarge(PMPI_Recv_init(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, self, ret_request),
+                   ret_request);
+#else
+    return PMPI_Recv_init(NULL, 0, MPI_BYTE, 0, 0, self, ret_request);
+#endif
+}
 
 bool family_enable_progress(void)
 {

@@ -42,3 +42,6 @@ struct request_state {
 /* Only once family_enable_progress() has succeeded. */
 int family_start_request(MPI_Grequest_query_function *query, MPI_Grequest_free_function *release,
                          struct request_state *state, MPI_Request *ret_request);
+
+/* A persistent request that is never to be started. */
+int family_make_inactive_request(MPI_Comm self, MPI_Request *ret_request);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "shim/mpi/family.h"
 #include "shim/mpi/imports.h"
 #include "shim/runtime.h"
 
@@ -19,7 +20,7 @@ static struct bucket *bucket_of(MPI_Request handle)
 
 int proxy_open(struct proxy *proxy)
 {
-    int r = PMPI_Recv_init(NULL, 0, MPI_BYTE, 0, 0, runtime_self, &proxy->handle);
+    int r = family_make_inactive_request(runtime_self, &proxy->handle);
     if (r != MPI_SUCCESS)
         return r;
 
