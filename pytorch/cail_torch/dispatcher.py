@@ -44,7 +44,7 @@ class Dispatcher:
         self._runner = Runner()
         self._lock = threading.Lock()  # orders the calls of different threads
         self._aborted = False
-        self._blocking_wait = settings.is_on("TORCH_CAIL_BLOCKING_WAIT")
+        self._blocking_wait = settings.is_on("TORCH_CAIL_BLOCKING_WAIT", default=True)
         self._devices: dict[torch.device, DeviceMemory] = {}
         self._proven: set[tuple[object, ...]] = set()  # CUDA calls on which the ranks have agreed
         self._queued_on: tuple[int, torch.device] | None = None  # the last call's group and GPU

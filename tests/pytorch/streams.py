@@ -8,6 +8,7 @@ from waiting import total
 
 ROWS = 3_000_000  # more than one piece of an expandable segment
 DELAY_CYCLES = 50_000_000
+QUEUED = {"TORCH_CAIL_BLOCKING_WAIT": "0"}
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 
 
@@ -50,16 +51,16 @@ def check_order(environment: dict[str, str]) -> None:
 
 
 def stream_order(device: str) -> None:
-    check_order({})
+    check_order(QUEUED)
 
 
 def expandable_segments(device: str) -> None:
-    check_order(EXPANDABLE)
+    check_order(QUEUED | EXPANDABLE)
 
 
-def blocking_wait(device: str) -> None:
+def queued_calls(device: str) -> None:
     with start_cluster(1) as cluster:
-        job = Job(cluster, 3, device, environment={"TORCH_CAIL_BLOCKING_WAIT": "1"})
+        job = Job(cluster, 3, device, environment=QUEUED)
         assert "[cail" not in job.run(check_everything)
 
 
@@ -73,8 +74,9 @@ def disagree_on_a_queued_call(rank: Rank) -> None:
 
 def queued_call_fails(device: str) -> None:
     with start_cluster(1) as cluster:
-        errors = Job(cluster, 2, device, statuses=(1,)).run(disagree_on_a_queued_call)
+        job = Job(cluster, 2, device, statuses=(1,), environment=QUEUED)
+        errors = job.run(disagree_on_a_queued_call)
     assert "rank 0 called allreduce from [4]" in errors and "from [6]" in errors, errors
 
 
-CASES = [blocking_wait, stream_order, expandable_segments, queued_call_fails]
+CASES = [queued_calls, stream_order, expandable_segments, queued_call_fails]
