@@ -184,7 +184,9 @@ static size_t lay_out_side(const struct cail_group *group, struct buffer *buffer
 {
     if (table)
         return lay_out_unevenly(buffer, (char *)address, table, group->layout.ranks);
-    other += group->rank;
+    /* Where it is empty, the buffer may be NULL. */
+    static const struct cail_block empty = { 0, 0 };
+    other = other[group->rank].bytes > 0 ? &other[group->rank] : &empty;
     return lay_out_unevenly(buffer, (char *)address - other->offset, other, 1);
 }
 

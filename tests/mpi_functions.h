@@ -81,7 +81,8 @@ static inline int mpi_collective(const struct oracle *call, struct mpi_arguments
     case CAIL_BARRIER:
         return a.request ? MPI_Ibarrier(a.comm, a.request) : MPI_Barrier(a.comm);
     case CAIL_ALLGATHERV:
-        return CALL(MPI_Allgatherv, MPI_Iallgatherv, send, *sent, a.type, recv, got, to, a.type);
+        return CALL(MPI_Allgatherv, MPI_Iallgatherv, send,
+                    (int)oracle_length(call, (uint32_t)rank, 0), a.type, recv, got, to, a.type);
     case CAIL_ALLTOALLV:
         return CALL(MPI_Alltoallv, MPI_Ialltoallv, send, sent, from, a.type, recv, got, to, a.type);
     default:

@@ -149,6 +149,7 @@ static inline struct place oracle_place(const struct oracle *call, uint32_t rank
             place.at += oracle_length(call, input ? rank : i, input ? i : rank);
         return place;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a call has ranks */
     place.at = (noise / 3 % call->ranks + call->ranks - block) % call->ranks * call->count;
     place.at += block % 2 ? call->count - place.count : 0;
     return place;

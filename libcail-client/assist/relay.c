@@ -60,7 +60,8 @@ void relay_plan(struct cail_group *group)
 
     if (!group->has_outboxes || group->local_size <= DOMAIN_RANKS_MAX)
         return;
-    for (uint16_t local = 0; local < group->local_size; local++) {
+    for (uint32_t i = 0; i < group->local_size; i++) {
+        const uint16_t local = (uint16_t)i;
         struct local_member *member = &group->members[local], *tail = find_tail(group, local);
 
         if (!tail && domains == DOMAINS_MAX)

@@ -79,7 +79,7 @@ bool host_staging_begin(struct cail_group *group, struct operation *operation,
                        ? take_area(where)
                        : NULL;
     if (!copies && needed)
-        copies = ret_staging->allocation = malloc(bytes);
+        copies = ret_staging->allocation = malloc(max_size(bytes, 1));
     if (!copies && needed)
         operation_fail(group, operation, CAIL_CAUSE_SHORTAGE, NO_MEMORY_TEXT);
     if (!copies)

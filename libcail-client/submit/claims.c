@@ -220,8 +220,9 @@ static void run_slices(struct cail_group *group, uint64_t position, const struct
 {
     const struct cail_request *request = STAILQ_FIRST(&group->requests);
     const size_t bytes = survey->length * call_blocks(&request->operation.call, &group->layout);
-    const size_t wanted = min_size(chunks_to_cover(bytes, SLICE_MIN), group->local_size);
-    const size_t share = round_up(chunks_to_cover(survey->length, wanted), CACHE_LINE);
+    const size_t wanted = max_size(min_size(bytes / SLICE_MIN, group->local_size), 1);
+    const size_t share =
+        max_size(round_up((survey->length + wanted - 1) / wanted, CACHE_LINE), CACHE_LINE);
     const size_t count = chunks_to_cover(survey->length, share);
     const uint64_t mine = claim_of(group, position);
     size_t at = 0;

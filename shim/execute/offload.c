@@ -145,7 +145,8 @@ static int prepare_uneven(struct offload *offload, const struct comm *comm,
         uneven_list(recv->arrays, ranks, received, copied.output, tables + ranks);
         offloaded->recv_blocks = tables + ranks;
     }
-    if (row->targets == ALL_RANKS && send->bytes != tables[ranks + (size_t)comm->rank].bytes)
+    if (row->targets == ALL_RANKS &&
+        send->bytes != (size_t)arrays_count(recv->arrays, (size_t)comm->rank) * received)
         return MPI_ERR_COUNT;
     if (copied.input + copied.output == 0)
         return MPI_SUCCESS;

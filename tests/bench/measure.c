@@ -387,10 +387,15 @@ int measure(struct bench *bench, enum work work, size_t bytes, struct result *re
         trial.calls[side] = mpi_call_find(work, side, options->overlap);
     if (options->overlap)
         trial.blocking_call = mpi_call_find(work, SIDE_CAIL, false);
+    /* A device buffer is opened at its first use, which for some comes with their turn as root. */
+    const size_t roots =
+        options->buffers == BUFFERS_DEVICE && trial.row && collective_has_root(trial.row)
+            ? (size_t)bench->ranks
+            : 1;
     do
-        r = run_round(&trial, 0, err);
+        r = run_round(&trial, rounds % roots, err);
     while (r == 0 && ++rounds < options->max_rounds &&
-           trial.elapsed < WARM_UP_SHARE * options->seconds);
+           (rounds < roots || trial.elapsed < WARM_UP_SHARE * options->seconds));
 
     for (rounds = 0; r == 0 && rounds < options->max_rounds; rounds++) {
         if (rounds >= options->min_rounds && trial.elapsed >= options->seconds)

@@ -196,7 +196,7 @@ static void run_ahead_by_mailbox(struct rank *rank)
 {
     struct cail_group *earlier[OUTBOXES_MAX];
 
-    for (size_t i = 0; i < LENGTH(earlier); i++) {
+    for (size_t i = 0; i < sizeof(earlier) / sizeof(void *); i++) {
         earlier[i] = rank->group;
         require_ok(rank_form_group(rank, &rank->group));
     }
@@ -208,7 +208,7 @@ static void run_ahead_by_mailbox(struct rank *rank)
         run_ahead(rank, id, most / sizeof(uint32_t), MAILBOXES - 2);
     }
     mix_calls(rank);
-    for (size_t i = 0; i < LENGTH(earlier); i++)
+    for (size_t i = 0; i < sizeof(earlier) / sizeof(void *); i++)
         cail_group_free(earlier[i]);
 }
 

@@ -31,7 +31,10 @@ sweep_nodes() {
 @test "5 nodes of 1 to 3 ranks" { sweep_nodes 5 3,1,4,1,0,2,1 on; }
 
 # bats test_tags=soak
-@test "8 nodes of 1 and 2 ranks" { sweep_nodes 8 7,2,5,0,3,6,1,4,2 on; }
+@test "8 nodes of 1 and 2 ranks" {
+    skip_in_short_soak
+    sweep_nodes 8 7,2,5,0,3,6,1,4,2 on
+}
 
 @test "auto changes algorithm with the size, and the bits are the same in every run" {
     start_cluster 3

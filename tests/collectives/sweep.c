@@ -76,7 +76,7 @@ static void sweep_sizes(enum cail_collective id)
         return;
     for (size_t power = 2; power * unit_bytes(id) <= LARGEST; power *= 2) {
         size_t step = power * unit_bytes(id) <= EXHAUSTIVE_MAX ? 3 : VARIANTS;
-        size_t shift = (size_t)(job.ranks + __builtin_ctzl(power));
+        size_t shift = (size_t)job.ranks + (size_t)__builtin_ctzl(power);
         for (call.count = power - 1; call.count <= power + 1; call.count++) {
             for (size_t variant = 0; variant < VARIANTS; variant += step) {
                 call.root = root_in_turn(id, turn++);

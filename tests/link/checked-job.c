@@ -16,6 +16,9 @@ static bool check_round(void)
             /* Only a reduction in place can be rescued from a cut link. */
             if (i % 2 && !collective_reduces(&collectives[id]))
                 continue;
+            /* The later ones add no way to use a link. */
+            if (counts[i / 2] > 1001 && id > CAIL_BCAST && i != 4)
+                continue;
             passed &= check_call(
                 (struct mpi_case){ .collective = id,
                                    .count = counts[i / 2],

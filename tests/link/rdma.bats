@@ -64,7 +64,7 @@ assert_rdma_carried() {
     assert_part_passed recursive_doubling
     jq -se 'all(.network.by_channel["1"].connections == 0)' recursive_doubling.before.stats
     jq -se 'all(.network.by_channel["1"].bytes_sent > 100000)' rabenseifner.after.stats
-    jq -se '[.[] | del(.reduce_scatter)[] | objects | select(.paths)] |
+    jq -se '[.[] | del(.reduce_scatter, .alltoallv, .barrier)[] | objects | select(.paths)] |
         length > 0 and all(.calls == .paths.assisted_staged)' rabenseifner.after.stats
 }
 

@@ -48,6 +48,7 @@ export CAIL_MIN_MSG_SIZE=0
 }
 
 @test "threads and thousands of communicators on two nodes" {
+    skip_if_sanitized "too slow under a sanitizer"
     start_cluster 2
     TEST_THREADS=1 assert_expected cluster_run 2 cyclic "$CASES" threads \
         constructor_in_another_thread many_communicators
@@ -153,6 +154,7 @@ need_memory_for_4_gib() {
 
 # bats test_tags=soak
 @test "messages over 4 GiB on one node" {
+    skip_in_short_soak
     need_memory_for_4_gib
     start_daemon
     assert_expected mpi_run 2 "$CASES" over_4_gib

@@ -226,7 +226,8 @@ static void write_output(struct call *call)
 void call_finish(struct call *call)
 {
     note(call, "finishing");
-    for (int done = call->number % 4; !done && call->request != MPI_REQUEST_NULL; sched_yield())
+    for (int done = call->number % 4 != 0; !done && call->request != MPI_REQUEST_NULL;
+         sched_yield())
         CHECK(MPI_Test(&call->request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS);
     if (call->request != MPI_REQUEST_NULL)
         CHECK(MPI_Wait(&call->request, MPI_STATUS_IGNORE) == MPI_SUCCESS);

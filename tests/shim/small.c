@@ -164,7 +164,7 @@ static void check_block(const int *block, int room, int source, int first, int l
 /* As programs send strings: each source sends what it has, and the targets name all their room. */
 static void receive_from_root_with_room(int length, int room, int root)
 {
-    const size_t all = (size_t)(size * room);
+    const size_t all = (size_t)size * (size_t)room;
     int *send = malloc(all * sizeof(int)), *recv = malloc(all * sizeof(int));
 
     CHECK(send && recv);
