@@ -196,7 +196,7 @@ struct cail_tuning {
         .iallreduce_ranks_max = 4, .device_copy_max = 131072, .bcast_min = 32768,                  \
         .collectives = UINT64_MAX, .reduce = CAIL_ON_ONE_NODE_FROM(32768),                         \
         .allgather = CAIL_ON_ONE_NODE_FROM(32768), .reduce_scatter = CAIL_ON_ONE_NODE_FROM(32768), \
-        .gather = CAIL_ON_ONE_NODE_FROM(32768), .scatter = CAIL_ON_ONE_NODE_FROM(32768),           \
+        .gather = CAIL_ON_ONE_NODE_FROM(UINT64_MAX), .scatter = CAIL_ON_ONE_NODE_FROM(UINT64_MAX), \
         .allgatherv = CAIL_ON_ONE_NODE_FROM(32768), CAIL_NETWORK_DEFAULTS                          \
     }
 

@@ -58,9 +58,6 @@ static struct size_range range_of(const struct comm *comm, const struct collecti
         return network;
     if (comm->size == 2 && !settings_offload_all(tuning) && local.min < row->two_ranks_min)
         local.min = row->two_ranks_min;
-    /* Native MPI sends blocks this small without waiting. */
-    if (collective_has_root(row) && collective_has_blocks(row) && !has_set_minimum(comm, row))
-        local.min = max_size(local.min, EAGER_BYTES * (size_t)comm->size + 1);
     /* Until a group has shown which rule applies, a call that either would take forms one. */
     if (comm->nodes == 0 && network.min < local.min && network.max > 0)
         local.min = network.min;
