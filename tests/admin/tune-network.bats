@@ -172,6 +172,7 @@ CASES
 
 # bats test_tags=soak
 @test "a real run measures every collective between nodes, and the daemons load its drop-in" {
+    skip_in_short_soak
     skip_if_sanitized 'tune-network preloads only the shim'
     start_cluster 2
     mkdir "$CLUSTER/node0.conf.d"

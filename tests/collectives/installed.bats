@@ -5,6 +5,7 @@ load ../helpers
 load common
 
 setup_file() {
+    [[ ! ${SHORT_SOAK-} ]] || return 0
     local copy=$BATS_FILE_TMPDIR/source
     export TREE=$BATS_FILE_TMPDIR/tree
     make -s -C "$BUILD" distdir distdir="$copy" top_distdir="$copy"
@@ -15,6 +16,7 @@ setup_file() {
 }
 
 setup() {
+    skip_in_short_soak
     common_setup
     unset LD_LIBRARY_PATH
     PATH=$TREE/bin:$TREE/sbin:$PATH

@@ -15,7 +15,7 @@ setup_file() {
     export RESULTS=$BATS_FILE_TMPDIR
     have_qemu || return 0
     local variables status
-    mapfile -t variables < <(env | grep -E '^((OMPI|UBSAN|HWLOC)_[A-Za-z_]+|SOURCE|BUILD)=')
+    mapfile -t variables < <(env | grep -E '^((OMPI|UBSAN|HWLOC)_[A-Za-z_]+|SOURCE|BUILD|SHORT_SOAK)=')
     cd "$RESULTS" || return
     for _ in 1 2; do
         status=0
@@ -29,6 +29,7 @@ setup_file() {
 }
 
 assert_part_passed() {
+    if [[ $1 == @(ring|tune|removed) ]]; then skip_in_short_soak; fi
     cd "$RESULTS" || return
     [[ $(<"$1.status") == 0 ]] || fail "$(tail -n 40 start.out "$1.out" node*.log)"
 }
