@@ -90,3 +90,18 @@ int moves_for_each(const struct moves *moves, struct executor *executor,
 /* The executor for host memory, which ranks and the daemon's workers share. */
 extern struct executor host_executor;
 void host_run(const struct moves *moves);
+
+/* The same for @bytes of every block, from @offset on. */
+static inline void host_run_part(struct moves moves, size_t offset, size_t bytes)
+{
+    struct blocks sources[moves.sources.count + 1], targets[moves.targets.count + 1];
+
+    for (size_t i = 0; i < moves.sources.count; i++)
+        sources[i] = blocks_after(moves.sources.buffers[i], offset);
+    for (size_t i = 0; i < moves.targets.count; i++)
+        targets[i] = blocks_after(moves.targets.buffers[i], offset);
+    moves.sources.buffers = sources;
+    moves.targets.buffers = targets;
+    moves.bytes = bytes;
+    host_run(&moves);
+}

@@ -177,18 +177,9 @@ struct shared_moves {
 static void run_share(void *arg, size_t part)
 {
     const struct shared_moves *shared = arg;
-    struct moves moves = *shared->moves;
-    struct blocks sources[moves.sources.count + 1], targets[moves.targets.count + 1];
     const size_t offset = part * shared->share;
 
-    for (size_t i = 0; i < moves.sources.count; i++)
-        sources[i] = blocks_after(moves.sources.buffers[i], offset);
-    for (size_t i = 0; i < moves.targets.count; i++)
-        targets[i] = blocks_after(moves.targets.buffers[i], offset);
-    moves.sources.buffers = sources;
-    moves.targets.buffers = targets;
-    moves.bytes = min_size(shared->share, moves.bytes - offset);
-    host_run(&moves);
+    host_run_part(*shared->moves, offset, min_size(shared->share, shared->moves->bytes - offset));
 }
 
 int chunk_run(struct chunk *chunk, const struct moves *moves, struct error *err)

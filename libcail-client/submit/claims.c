@@ -178,21 +178,6 @@ static bool find_moves(struct cail_group *group, const struct survey *survey, bo
     return true;
 }
 
-static void run_slice(struct cail_group *group, struct moves *moves, size_t *at,
-                      struct extent slice)
-{
-    /* The difference may wrap, as a rank's first slice need not be the lowest. */
-    const ptrdiff_t step = (ptrdiff_t)(slice.offset - *at);
-
-    for (size_t i = 0; i < moves->sources.count; i++)
-        group->sources[i].base += step;
-    for (size_t i = 0; i < moves->targets.count; i++)
-        group->targets[i].base += step;
-    *at = slice.offset;
-    moves->bytes = slice.bytes;
-    host_run(moves);
-}
-
 static uint64_t claim_of(const struct cail_group *group, uint64_t position)
 {
     return (position + 1) << SLICE_POSITION_SHIFT | (uint64_t)group->local_rank << SLICE_RANK_SHIFT;
@@ -216,7 +201,7 @@ static void release(struct cail_group *group, uint64_t position, uint64_t chunks
 }
 
 static void run_slices(struct cail_group *group, uint64_t position, const struct survey *survey,
-                       struct moves *moves)
+                       const struct moves *moves)
 {
     const struct cail_request *request = STAILQ_FIRST(&group->requests);
     const size_t bytes = survey->length * call_blocks(&request->operation.call, &group->layout);
@@ -225,7 +210,6 @@ static void run_slices(struct cail_group *group, uint64_t position, const struct
         max_size(round_up((survey->length + wanted - 1) / wanted, CACHE_LINE), CACHE_LINE);
     const size_t count = chunks_to_cover(survey->length, share);
     const uint64_t mine = claim_of(group, position);
-    size_t at = 0;
 
     for (size_t i = 0; i < count; i++) {
         const size_t index = (group->local_rank + i) % count;
@@ -233,9 +217,7 @@ static void run_slices(struct cail_group *group, uint64_t position, const struct
 
         if (!claim(slice, mine))
             continue;
-        run_slice(
-            group, moves, &at,
-            (struct extent){ index * share, min_size(share, survey->length - index * share) });
+        host_run_part(*moves, index * share, min_size(share, survey->length - index * share));
         *slice = mine | SLICE_DONE;
     }
     /* Sequentially consistent, so whoever finishes last sees all the others. */
