@@ -4,7 +4,7 @@ AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir) -I$(srcdir)/proto \
 	-I$(srcdir)/libcail-client -DBINDIR='"$(bindir)"' -DSBINDIR='"$(sbindir)"' \
 	-DLIBDIR='"$(libdir)"' -DSYSCONFDIR='"$(sysconfdir)"' \
 	$(LIBEVENT_CFLAGS) $(INIH_CFLAGS) $(JANSSON_CFLAGS) $(SYSTEMD_CFLAGS) $(HWLOC_CFLAGS) \
-	$(CRYPTO_CFLAGS) $(RDMA_CFLAGS) $(CMOCKA_CFLAGS)
+	$(CRYPTO_CFLAGS) $(LIBDW_CFLAGS) $(RDMA_CFLAGS) $(CMOCKA_CFLAGS)
 # Fused multiply-add would make results depend on the processor.
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wconversion -ffp-contract=off -pthread
 

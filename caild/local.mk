@@ -8,6 +8,7 @@ include caild/gpu/local.mk
 include caild/engine/local.mk
 include caild/control/local.mk
 include caild/cailctl/local.mk
+include caild/report/local.mk
 
 engine_libraries = caild/engine/libengine.la caild/algorithms/libalgorithms.la \
 	caild/link/liblink.la caild/gpu/libgpu.la caild/liblog.la proto/libreduce.la proto/libproto.la

@@ -162,17 +162,24 @@ int cail_connect(const char *socket_path, struct cail_client **ret_client)
     return 0;
 }
 
+bool client_find_library(struct landmark *ret_library)
+{
+    Dl_info loaded;
+
+    ret_library->configured = LIBDIR "/libcail-client.so";
+    return dladdr(&clients, &loaded) && realpath(loaded.dli_fname, ret_library->path);
+}
+
 int cail_connect_or_start(struct cail_client **ret_client)
 {
-    struct landmark library = { LIBDIR "/libcail-client.so", "" };
+    struct landmark library;
     char socket[PATH_MAX];
     struct error err;
-    Dl_info loaded;
 
     int r = cail_connect(NULL, ret_client);
     if (r != -ENOENT && r != -ECONNREFUSED)
         return r;
-    if (!dladdr(&clients, &loaded) || !realpath(loaded.dli_fname, library.path))
+    if (!client_find_library(&library))
         return fail(-ENOENT, "no daemon is started: cannot find where libcail-client is installed");
 
     int connection = user_daemon_provide(&library, socket, &err);

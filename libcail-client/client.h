@@ -62,6 +62,11 @@ struct cail_client {
     struct exports exports;
 };
 
+struct landmark;
+
+/* Where this library is installed. */
+bool client_find_library(struct landmark *ret_library);
+
 void client_ref(struct cail_client *client);
 
 /* One request and its reply, whose refusal becomes the result. The caller holds the lock. */

@@ -1,4 +1,4 @@
-include_HEADERS += libcail-client/cail.h
+include_HEADERS += libcail-client/cail.h libcail-client/cail-profile.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = libcail-client/cail.pc
@@ -48,6 +48,10 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/memory/exports.c libcail-client/memory/exports.h \
 	libcail-client/memory/heap.c libcail-client/memory/heap.h \
 	libcail-client/memory/program_memory.c libcail-client/memory/program_memory.h \
+	libcail-client/profile/part.c \
+	libcail-client/profile/report.c \
+	libcail-client/profile/timeline.c libcail-client/profile/timeline.h \
+	libcail-client/profile/totals.c libcail-client/profile/totals.h \
 	libcail-client/stage/host_staging.c libcail-client/stage/host_staging.h \
 	libcail-client/stage/staging.c libcail-client/stage/staging.h \
 	libcail-client/submit/backlog.c libcail-client/submit/backlog.h \

@@ -116,6 +116,9 @@ enum cail_bypass {
     CAIL_BYPASS_RESCUED,        /* offloaded, failed, and finished natively */
     CAIL_BYPASS_TOO_MANY_RANKS, /* for a non-blocking call: see struct cail_tuning */
     CAIL_BYPASS_NOT_LISTED,     /* in the tuning's collectives */
+    CAIL_BYPASS_DRAINING,       /* a daemon is draining or stopping */
+    CAIL_BYPASS_NONBLOCKING_OFF,
+    CAIL_BYPASS_COMPARED, /* to time it beside the offloaded ones */
     CAIL_BYPASS_COUNT
 };
 

@@ -9,6 +9,7 @@ proto_libproto_la_SOURCES = \
 	proto/error.c proto/error.h \
 	proto/message.c proto/message.h \
 	proto/process.c proto/process.h \
+	proto/profile.h \
 	proto/signed_address.h \
 	proto/sizes.h \
 	proto/spelling.c proto/spelling.h \

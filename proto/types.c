@@ -74,7 +74,7 @@ const char *bypass_name(unsigned reason)
         "too_small",         "too_large",         "unsupported_type", "unsupported_op",
         "intercommunicator", "invalid_arguments", "no_daemon",        "refused",
         "no_agreement",      "not_built",         "rescued",          "too_many_ranks",
-        "not_listed",
+        "not_listed",        "draining",          "nonblocking_off",  "compared",
     };
     return NAME_OF(reason, names);
 }

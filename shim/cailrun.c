@@ -3,16 +3,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "libcail-client/user_daemon.h"
 #include "proto/message.h"
+#include "proto/process.h"
 #include "proto/value.h"
 #include "shim/front/notice.h"
 
@@ -29,10 +32,11 @@ static const char usage[] =
     "Run an MPI program with its collectives offloaded to CAIL.\n"
     "If no daemon answers, start one for this user, which leaves when it is idle.\n"
     "\n"
-    "      --report       at exit, print what was offloaded and why the rest was not\n"
-    "      --shared-heap  serve large allocations from shared memory, which needs no copy\n"
-    "  -h, --help         print this help\n"
-    "      --version      print the version\n";
+    "      --report[=FILE]  at exit, print where the time went; also to FILE, as JSON\n"
+    "      --compare        report too what offloading saves, by leaving half the calls native\n"
+    "      --shared-heap    serve large allocations from shared memory, which needs no copy\n"
+    "  -h, --help           print this help\n"
+    "      --version        print the version\n";
 
 __attribute__((format(printf, 1, 2))) static char *format(const char *template, ...)
 {
@@ -141,20 +145,39 @@ static void find_daemon(void)
         warnx("%s", why.text);
 }
 
+/* Refused now, and not when the job has run for hours. Only the first rank writes it. */
+static void set_report_file(const char *path)
+{
+    char *copy = format("%s", path);
+    struct stat status;
+    const bool exists = stat(path, &status) == 0;
+
+    if (!*path || (exists && S_ISDIR(status.st_mode)))
+        errx(EXIT_USAGE, "--report= needs the name of a file, as in --report=run.json");
+    if (process_is_first_rank() && access(exists ? path : dirname(copy), W_OK) < 0)
+        err(EXIT_USAGE, "--report needs a file that can be written: %s", path);
+    free(copy);
+    set_variable("CAIL_REPORT_FILE", path);
+}
+
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        { "report", no_argument, NULL, 'r' },
-        { "shared-heap", no_argument, NULL, 's' },
-        { "help", no_argument, NULL, 'h' },
-        { "version", no_argument, NULL, 'V' },
-        { 0 },
+        { "report", optional_argument, NULL, 'r' }, { "compare", no_argument, NULL, 'c' },
+        { "shared-heap", no_argument, NULL, 's' },  { "help", no_argument, NULL, 'h' },
+        { "version", no_argument, NULL, 'V' },      { 0 },
     };
 
     for (int option; (option = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
         switch (option) {
         case 'r':
             set_variable("CAIL_REPORT", "1");
+            if (optarg)
+                set_report_file(optarg);
+            break;
+        case 'c':
+            set_variable("CAIL_REPORT", "1");
+            set_variable("CAIL_COMPARE", "1");
             break;
         case 's':
             set_variable("CAIL_SHARED_HEAP", "1");

@@ -11,6 +11,8 @@
 #include "shim/mpi/memory.h"
 #include "shim/mpi/proxy.h"
 #include "shim/mpi/status.h"
+#include "shim/profile/requests.h"
+#include "shim/profile/sites.h"
 #include "shim/runtime.h"
 
 static int merge(MPI_Comm comm, int high, MPI_Comm *ret_comm)
@@ -59,6 +61,8 @@ static int disconnect_comm(MPI_Comm *comm)
     return end_comm(PMPI_Comm_disconnect, comm);
 }
 
+#define NOTE_SITE (__builtin_expect(profile_reports, false) ? SITE_NOTE() : (void)0)
+
 /* clang-format off */
 
 /* The handlers of the persistent forms. Each row's own describes the call; `last` is its comm. */
@@ -75,6 +79,7 @@ static int disconnect_comm(MPI_Comm *comm)
                 persistent_refuse("MPI_" #blocking "_init");                                       \
             return PMPI_##blocking##_init##suffix(ARGUMENTS(__VA_ARGS__), info, ret_request);      \
         }                                                                                          \
+        NOTE_SITE;                                                                                 \
         int r = handler(ARGUMENTS(__VA_ARGS__), persistent_begin(&draft));                         \
         if (r == MPI_SUCCESS && draft.native)                                                      \
             r = PMPI_##blocking##_init##suffix(EACH(DRAFTED, ARGUMENTS(__VA_ARGS__)), info,        \
@@ -86,27 +91,31 @@ LARGE_COUNT_COLLECTIVES(DEFINE_INIT, )
 
 /* The forms of the table, in terms of MPI's function, the row's handler and the arguments. */
 #define BLOCKING(mpi, handler, ...)                                                                \
-    runtime_serves() ? handler(__VA_ARGS__, NULL) : mpi(__VA_ARGS__)
+    runtime_serves() ? (NOTE_SITE, handler(__VA_ARGS__, NULL)) : mpi(__VA_ARGS__)
 #define NONBLOCKING(mpi, handler, ...)                                                             \
-    runtime_serves() && last ? handler(__VA_ARGS__) : mpi(__VA_ARGS__)
+    runtime_serves() && last ? (NOTE_SITE, handler(__VA_ARGS__)) : mpi(__VA_ARGS__)
 #define CONSTRUCTOR(mpi, handler, ...)                                                             \
     (construction_begin(), runtime_constructed(mpi(__VA_ARGS__), last))
 #define INSTEAD(mpi, handler, ...) runtime_serves() ? handler(__VA_ARGS__) : mpi(__VA_ARGS__)
 #define ALWAYS(mpi, handler, ...) handler(__VA_ARGS__)
 #define THEN(mpi, handler, ...) handler(mpi(__VA_ARGS__))
-#define ON_PROXY(mpi, handler, ...) proxies_exist() ? handler(__VA_ARGS__) : mpi(__VA_ARGS__)
-#define COMPLETES(mpi, requests, ...)                                                              \
-    !proxies_are_active() ? mpi(__VA_ARGS__) : ({                                                  \
-        struct proxy *swapped = proxies_swap_in(requests(__VA_ARGS__));                            \
-        proxies_swap_out(swapped, mpi(__VA_ARGS__));                                               \
-    })
-#define AWAITS(mpi, requests, ...)                                                                 \
-    !proxies_are_active() && !nonblocking_any_queued() ? mpi(__VA_ARGS__) : ({                     \
+#define ON_PROXY(mpi, handler, ...)                                                                \
+    proxies_exist() ? (NOTE_SITE, handler(__VA_ARGS__)) : mpi(__VA_ARGS__)
+#define COMPLETION(awaits, mpi, requests, ...)                                                     \
+    !proxies_are_active() && !requests_are_timed() && !((awaits) && nonblocking_any_queued())      \
+        ? mpi(__VA_ARGS__) : ({                                                                    \
         struct proxy *swapped =                                                                    \
             proxies_are_active() ? proxies_swap_in(requests(__VA_ARGS__)) : NULL;                  \
-        nonblocking_await(requests(__VA_ARGS__));                                                  \
-        proxies_swap_out(swapped, mpi(__VA_ARGS__));                                               \
+        struct completion completion;                                                              \
+        completion_begin(&completion, requests(__VA_ARGS__));                                      \
+        if (awaits)                                                                                \
+            nonblocking_await(requests(__VA_ARGS__));                                              \
+        const int result = mpi(__VA_ARGS__);                                                       \
+        completion_end(&completion);                                                               \
+        proxies_swap_out(swapped, result);                                                         \
     })
+#define COMPLETES(...) COMPLETION(false, __VA_ARGS__)
+#define AWAITS(...) COMPLETION(true, __VA_ARGS__)
 #define ONE(request, ...) 1, request
 #define MANY(count, requests, ...) count, requests
 

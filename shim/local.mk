@@ -20,7 +20,6 @@ shim_libcail_la_LIBADD = proto/libproto.la
 module_sources = \
 	shim/entry.c \
 	shim/log.c shim/log.h \
-	shim/report.c shim/report.h \
 	shim/runtime.c shim/runtime.h \
 	shim/close/alarm.c shim/close/alarm.h \
 	shim/close/closing.c shim/close/closing.h \
@@ -45,8 +44,13 @@ module_sources = \
 	shim/mpi/memory.c shim/mpi/memory.h \
 	shim/mpi/proxy.c shim/mpi/proxy.h \
 	shim/mpi/status.c shim/mpi/status.h \
+	shim/profile/profile.c shim/profile/profile.h \
+	shim/profile/report.c shim/profile/report.h \
+	shim/profile/requests.c shim/profile/requests.h \
+	shim/profile/sites.c shim/profile/sites.h \
 	shim/route/agreement.c shim/route/agreement.h \
 	shim/route/connection.c shim/route/connection.h \
+	shim/route/limits.c shim/route/limits.h \
 	shim/route/ranges.c shim/route/ranges.h \
 	shim/route/route.c shim/route/route.h \
 	shim/route/settings.c shim/route/settings.h \

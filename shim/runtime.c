@@ -11,13 +11,13 @@
 #include "shim/log.h"
 #include "shim/module.h"
 #include "shim/mpi/construction.h"
-#include "shim/report.h"
+#include "shim/profile/profile.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 #include "shim/route/settings.h"
 
 /* Covers the native collectives that shims make among themselves, and which calls make them. */
-#define SHIM_VERSION ((int)(5 + MPI_FUNCTION_COUNT + TUNING_FIELDS))
+#define SHIM_VERSION ((int)(6 + MPI_FUNCTION_COUNT + TUNING_FIELDS))
 
 atomic_bool runtime_started;
 bool runtime_saw_init;
@@ -113,9 +113,8 @@ int runtime_initialized(int result)
     if (!runtime_serves())
         return result;
 
-    const struct comm *world = agreement_adopt(MPI_COMM_WORLD);
-    if (world && world->report)
-        report_enable();
+    profile_start();
+    agreement_adopt(MPI_COMM_WORLD);
     return result;
 }
 

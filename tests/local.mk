@@ -11,6 +11,7 @@ include tests/client/local.mk
 include tests/compat/local.mk
 include tests/faults/local.mk
 include tests/pytorch/local.mk
+include tests/report/local.mk
 
 EXTRA_DIST += quickstart tests/run tests/helpers.bash tests/processes.bash \
 	tests/mpi_functions.h tests/native.h tests/oracle.h

@@ -4,6 +4,7 @@ caild_cailctl_cailctl_SOURCES = \
 	caild/cailctl/cailctl.h \
 	caild/cailctl/control.c \
 	caild/cailctl/doctor.c caild/cailctl/doctor.h caild/cailctl/doctor_rdma.c \
+	caild/cailctl/fields.c caild/cailctl/fields.h \
 	caild/cailctl/file.c caild/cailctl/file.h \
 	caild/cailctl/format.c caild/cailctl/format.h \
 	caild/cailctl/jobs.c \

@@ -1,7 +1,8 @@
-/* Asking the daemon, and reading its JSON. */
+/* Asking the daemon. */
 #pragma once
 
 #include "caild/cailctl/cailctl.h"
+#include "caild/cailctl/fields.h"
 #include "proto/error.h"
 
 /* Send @command, and replace *@reply, with NULL if there is none. @err names the socket. */
@@ -20,11 +21,5 @@ int query_and_show(const struct arguments *arguments, const char *command,
 
 /* The whole of the file behind @fd, or NULL. */
 json_t *read_json(int fd);
-
-/* @path is keys joined by dots. What is missing reads as NULL, 0 or "". */
-json_t *get(const json_t *object, const char *path);
-long long get_integer(const json_t *object, const char *path);
-double get_number(const json_t *object, const char *path);
-const char *get_text(const json_t *object, const char *path);
 
 void sleep_ns(uint64_t ns);

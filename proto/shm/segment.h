@@ -20,7 +20,7 @@
 
 /* Covers this file, control_block.h, counters.h, progress.h and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (9 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (10 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
 #define OUTBOXES_MAX 32 /* one for each of the first control blocks */
@@ -35,6 +35,15 @@
 #define HEAP_BYTES_MAX (16384 * MIB)
 /* Where one offset names a byte of either file, the heap's begin here. */
 #define HEAP_OFFSET SEGMENT_BYTES_MAX
+
+/* From the owner's profile, if it has one: the whole of its time in collectives, offloaded or not.
+ */
+struct timing {
+    _Atomic uint64_t wait_ns, transfer_ns;
+    _Atomic uint64_t latest_ns; /* the longest that a rank is known to have waited for one other, */
+    _Atomic uint32_t latest_rank; /* which is this one */
+    _Atomic uint32_t rank;        /* the owner's, in its job */
+};
 
 struct segment_header {
     _Atomic uint32_t gone; /* the owner has died or hung up; set by whoever sees that */
@@ -51,6 +60,7 @@ struct segment_header {
     /* Other ranks do not map these. The thread that connected has the first to itself, and so needs
      * no locked instruction. */
     alignas(128) struct counters counters[2];
+    struct timing timing;
 };
 
 _Static_assert(sizeof(struct segment_header) <= SEGMENT_CONTROL_BLOCKS,

@@ -14,7 +14,7 @@ enum vote {
 
 int closing_complete(struct closing *closing)
 {
-    return offload_complete(closing->offload, closing->call);
+    return offload_deliver(closing->offload, closing->call);
 }
 
 static int count_votes(struct closing *closing)
@@ -91,7 +91,7 @@ void closing_begin(struct closing *closing, struct comm *comm, const struct mpi_
     closing->call = call;
     closing->offload = offload;
     closing->failed = result < 0;
-    closing->staged = closing->on_copy = false;
+    closing->staged = closing->on_copy = closing->rescued = false;
     closing->prefix = NULL;
     closing->step = comm->nodes > 1 ? vote : closing_complete;
     if (!closing->failed)

@@ -26,7 +26,7 @@ struct closing {
     int (*step)(struct closing *closing);
     int error; /* the call's result, at the end */
 
-    bool failed;
+    bool failed, rescued;
     int vote;
     struct damage damage;
     struct cail_rescue rescue;
@@ -52,7 +52,7 @@ int closing_complete(struct closing *closing);
 int rescue_begin(struct closing *closing);
 
 /* Count the call as one that was finished natively. */
-void rescue_count(const struct closing *closing);
+void rescue_count(struct closing *closing);
 
 /* Release what the steps hold, storing staged results if @result is a success. Returns it. */
 int rescue_unstage(struct closing *closing, int result);

@@ -6,7 +6,6 @@
 #include "shim/close/closing.h"
 #include "shim/describe/types.h"
 #include "shim/log.h"
-#include "shim/report.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 #include "shim/runtime.h"
@@ -34,10 +33,10 @@ int rescue_unstage(struct closing *closing, int result)
     return result;
 }
 
-void rescue_count(const struct closing *closing)
+void rescue_count(struct closing *closing)
 {
     connection_count_bypass(NULL, closing->call->collective, CAIL_BYPASS_RESCUED);
-    report_native(closing->call->collective, CAIL_BYPASS_RESCUED);
+    closing->rescued = true;
 }
 
 static int complete_rescue(struct closing *closing)

@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <limits.h>
 
-#include "proto/clock.h"
 #include "shim/describe/types.h"
 #include "shim/execute/blocking.h"
 #include "shim/execute/native.h"
 #include "shim/execute/nonblocking.h"
 #include "shim/execute/persistent.h"
 #include "shim/log.h"
-#include "shim/report.h"
+#include "shim/profile/profile.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 #include "shim/route/route.h"
@@ -36,30 +35,54 @@ struct given {
 __attribute__((always_inline)) static inline bool
 is_too_small(struct comm *comm, enum cail_collective collective, uint64_t size)
 {
-    return agreement_is_settled(comm, &collectives[collective]) && !comm->report &&
-           !log_debugging() && size < comm->offloaded[collective].min &&
-           size >= comm->small_end[collective] &&
+    return agreement_is_settled(comm, &collectives[collective]) && !log_debugging() &&
+           size < comm->offloaded[collective].min && size >= comm->small_end[collective] &&
            !small_calls_are_due(comm, &collectives[collective]);
 }
 
+/* A call that takes that shortcut. */
+struct passage {
+    struct comm *comm;
+    enum cail_collective collective;
+    enum cail_bypass reason;
+    size_t size;
+};
+
 __attribute__((always_inline)) static inline bool count_too_small(struct comm *comm,
-                                                                  enum cail_collective collective)
+                                                                  enum cail_collective collective,
+                                                                  size_t size,
+                                                                  struct passage *ret_passage)
 {
+    *ret_passage =
+        (struct passage){ comm, collective, agreement_why_too_small(comm, collective, size), size };
     small_calls_count(comm, &collectives[collective]);
-    connection_count_bypass(&comm->connection, collective,
-                            agreement_lists(comm, collective) ? CAIL_BYPASS_TOO_SMALL
-                                                              : CAIL_BYPASS_NOT_LISTED);
+    connection_count_bypass(&comm->connection, collective, ret_passage->reason);
     return true;
 }
 
+/* Of a valid call that is not empty, and whose blocks are even. */
+static inline struct outcome outcome_of(enum cail_collective collective, enum cail_bypass reason)
+{
+    return (struct outcome){ reason, true, !collective_has_root(&collectives[collective]) };
+}
+
+/* Make its @native_call. One that is not timed stays a tail call. */
+#define PASS(passage, native_call)                                                                 \
+    ((passage).comm->untimed > 0 ? ((passage).comm->untimed--, native_call) : ({                   \
+        const uint64_t began = clock_ticks();                                                      \
+        const int result = native_call;                                                            \
+        profile_add((passage).comm, (passage).collective, (passage).size,                          \
+                    outcome_of((passage).collective, (passage).reason), began);                    \
+        result;                                                                                    \
+    }))
+
 /*
- * Take that shortcut, for a call on host memory and of a predefined @type. @block has the size of
+ * Whether it applies, for a call on host memory and of a predefined @type. @block has the size of
  * one block; @other is a further address that this rank may use, or the same.
  */
-__attribute__((always_inline)) static inline bool passes_through(enum cail_collective collective,
-                                                                 struct given block,
-                                                                 const struct known_type *type,
-                                                                 const void *other, MPI_Comm handle)
+__attribute__((always_inline)) static inline bool
+passes_through(enum cail_collective collective, struct given block, const struct known_type *type,
+               const void *other, MPI_Comm handle, struct passage *ret_passage)
 {
     if (block.count <= 0 || block.count > INT_MAX || !block.address ||
         block.address == MPI_IN_PLACE || !other || is_null(handle))
@@ -68,11 +91,12 @@ __attribute__((always_inline)) static inline bool passes_through(enum cail_colle
     if (!comm)
         return false;
 
-    uint64_t blocks = collective_has_blocks(&collectives[collective]) ? (uint64_t)comm->size : 1;
-    return is_too_small(comm, collective, (uint64_t)block.count * type->size * blocks) &&
+    const size_t blocks = collective_has_blocks(&collectives[collective]) ? (size_t)comm->size : 1;
+    const size_t size = (size_t)block.count * type->size * blocks;
+    return is_too_small(comm, collective, size) &&
            !cail_either_is_device_memory(block.address,
                                          other == MPI_IN_PLACE ? block.address : other) &&
-           count_too_small(comm, collective);
+           count_too_small(comm, collective, size, ret_passage);
 }
 
 /* Whether blocking_run() would do nothing before it offloads a small call of @size. */
@@ -83,7 +107,7 @@ is_ready_for(const struct comm *comm, enum cail_collective collective, uint64_t 
         collectives[collective].always_agrees || size >= comm->offloaded[collective].min;
 
     return size < comm->small_end[collective] && !comm->queued && !log_debugging() &&
-           (!reviews || (!comm->provisional && !comm->missed));
+           !profile_compares && (!reviews || (!comm->provisional && !comm->missed));
 }
 
 /*
@@ -125,14 +149,15 @@ runs_directly(enum cail_collective collective, struct given send, struct given r
             return false;
     }
 
-    const uint64_t started = comm->report ? clock_ticks() : 0;
+    const uint64_t began = profile_begin(comm);
     const int r = cail_run(comm->group, &call);
-    if (r == 0 && comm->report)
-        report_offloaded(collective, size, started);
     *ret_result =
         r == -EIO ? comm_raise(handle, runtime_error(cail_last_failure()->message)) : MPI_SUCCESS;
     *ret_cancelled = r == -ECANCELED;
-    return r == 0 || r == -EIO;
+    if (r != 0 && r != -EIO)
+        return false;
+    profile_end(comm, collective, size, outcome_of(collective, ROUTE_OFFLOAD), began);
+    return true;
 }
 
 static void describe(struct buffer *buffer, struct given given)
@@ -202,10 +227,11 @@ int call_allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype t
 {
     const struct given input = { send, count, type }, output = { recv, count, type };
     const struct known_type *known = type_find(type);
+    struct passage passage;
 
     if (!ret_request && known && type_has(known, op_find(op)) &&
-        passes_through(CAIL_ALLREDUCE, output, known, send, handle))
-        return PMPI_Allreduce(send, recv, (int)count, type, op, handle);
+        passes_through(CAIL_ALLREDUCE, output, known, send, handle, &passage))
+        return PASS(passage, PMPI_Allreduce(send, recv, (int)count, type, op, handle));
     return run(CAIL_ALLREDUCE, issue_allreduce, input, output, op, 0, handle, ret_request);
 }
 
@@ -223,11 +249,12 @@ int call_alltoall(const void *send, MPI_Count send_count, MPI_Datatype send_type
     const struct given input = { send, send_count, send_type },
                        output = { recv, recv_count, recv_type };
     const struct known_type *known = type_find(recv_type);
+    struct passage passage;
 
     if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_ALLTOALL, output, known, send, handle))
-        return PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
-                             handle);
+        passes_through(CAIL_ALLTOALL, output, known, send, handle, &passage))
+        return PASS(passage, PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count,
+                                           recv_type, handle));
     return run(CAIL_ALLTOALL, issue_alltoall, input, output, MPI_OP_NULL, 0, handle, ret_request);
 }
 
@@ -245,9 +272,10 @@ int call_bcast(void *buffer, MPI_Count count, MPI_Datatype type, int root, MPI_C
 {
     const struct given both = { buffer, count, type };
     const struct known_type *known = type_find(type);
+    struct passage passage;
 
-    if (!ret_request && known && passes_through(CAIL_BCAST, both, known, buffer, handle))
-        return PMPI_Bcast(buffer, (int)count, type, root, handle);
+    if (!ret_request && known && passes_through(CAIL_BCAST, both, known, buffer, handle, &passage))
+        return PASS(passage, PMPI_Bcast(buffer, (int)count, type, root, handle));
     return run(CAIL_BCAST, issue_bcast, both, both, MPI_OP_NULL, root, handle, ret_request);
 }
 
@@ -263,11 +291,12 @@ int call_reduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type
 {
     const struct given input = { send, count, type }, output = { recv, count, type };
     const struct known_type *known = type_find(type);
+    struct passage passage;
 
     if (!ret_request && known && type_has(known, op_find(op)) &&
         passes_through(CAIL_REDUCE, send == MPI_IN_PLACE ? output : input, known, recv ?: send,
-                       handle))
-        return PMPI_Reduce(send, recv, (int)count, type, op, root, handle);
+                       handle, &passage))
+        return PASS(passage, PMPI_Reduce(send, recv, (int)count, type, op, root, handle));
     return run(CAIL_REDUCE, issue_reduce, input, output, op, root, handle, ret_request);
 }
 
@@ -285,11 +314,12 @@ int call_allgather(const void *send, MPI_Count send_count, MPI_Datatype send_typ
     const struct given input = { send, send_count, send_type },
                        output = { recv, recv_count, recv_type };
     const struct known_type *known = type_find(recv_type);
+    struct passage passage;
 
     if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_ALLGATHER, output, known, send, handle))
-        return PMPI_Allgather(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
-                              handle);
+        passes_through(CAIL_ALLGATHER, output, known, send, handle, &passage))
+        return PASS(passage, PMPI_Allgather(send, (int)send_count, send_type, recv, (int)recv_count,
+                                            recv_type, handle));
     return run(CAIL_ALLGATHER, issue_allgather, input, output, MPI_OP_NULL, 0, handle, ret_request);
 }
 
@@ -305,10 +335,11 @@ int call_reduce_scatter_block(const void *send, void *recv, MPI_Count count, MPI
 {
     const struct given input = { send, count, type }, output = { recv, count, type };
     const struct known_type *known = type_find(type);
+    struct passage passage;
 
     if (!ret_request && known && type_has(known, op_find(op)) &&
-        passes_through(CAIL_REDUCE_SCATTER, output, known, send, handle))
-        return PMPI_Reduce_scatter_block(send, recv, (int)count, type, op, handle);
+        passes_through(CAIL_REDUCE_SCATTER, output, known, send, handle, &passage))
+        return PASS(passage, PMPI_Reduce_scatter_block(send, recv, (int)count, type, op, handle));
     return run(CAIL_REDUCE_SCATTER, issue_reduce_scatter_block, input, output, op, 0, handle,
                ret_request);
 }
@@ -327,11 +358,12 @@ int call_gather(const void *send, MPI_Count send_count, MPI_Datatype send_type, 
     const struct given input = { send, send_count, send_type },
                        output = { recv, recv_count, recv_type };
     const struct known_type *known = type_find(recv_type);
+    struct passage passage;
 
     if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_GATHER, input, known, recv ?: send, handle))
-        return PMPI_Gather(send, (int)send_count, send_type, recv, (int)recv_count, recv_type, root,
-                           handle);
+        passes_through(CAIL_GATHER, input, known, recv ?: send, handle, &passage))
+        return PASS(passage, PMPI_Gather(send, (int)send_count, send_type, recv, (int)recv_count,
+                                         recv_type, root, handle));
     return run(CAIL_GATHER, issue_gather, input, output, MPI_OP_NULL, root, handle, ret_request);
 }
 
@@ -349,11 +381,12 @@ int call_scatter(const void *send, MPI_Count send_count, MPI_Datatype send_type,
     const struct given input = { send, send_count, send_type },
                        output = { recv, recv_count, recv_type };
     const struct known_type *known = type_find(recv_type);
+    struct passage passage;
 
     if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_SCATTER, output, known, send ?: recv, handle))
-        return PMPI_Scatter(send, (int)send_count, send_type, recv, (int)recv_count, recv_type,
-                            root, handle);
+        passes_through(CAIL_SCATTER, output, known, send ?: recv, handle, &passage))
+        return PASS(passage, PMPI_Scatter(send, (int)send_count, send_type, recv, (int)recv_count,
+                                          recv_type, root, handle));
     return run(CAIL_SCATTER, issue_scatter, input, output, MPI_OP_NULL, root, handle, ret_request);
 }
 
@@ -368,8 +401,10 @@ int call_barrier(MPI_Comm handle, MPI_Request *ret_request)
 {
     const struct given none = { NULL, 0, MPI_BYTE };
     struct comm *comm = ret_request || is_null(handle) ? NULL : comm_get(handle);
+    struct passage passage;
 
-    if (comm && is_too_small(comm, CAIL_BARRIER, 0) && count_too_small(comm, CAIL_BARRIER))
-        return PMPI_Barrier(handle);
+    if (comm && is_too_small(comm, CAIL_BARRIER, 0) &&
+        count_too_small(comm, CAIL_BARRIER, 0, &passage))
+        return PASS(passage, PMPI_Barrier(handle));
     return run(CAIL_BARRIER, issue_barrier, none, none, MPI_OP_NULL, 0, handle, ret_request);
 }

@@ -61,6 +61,12 @@ static inline const struct collective *mpi_call_row(const struct mpi_call *call)
     return &collectives[call->collective];
 }
 
+/* A call that is routed without a size still has bytes. */
+static inline size_t call_timed_bytes(const struct mpi_call *call)
+{
+    return call->size ?: call->send.bytes > call->recv.bytes ? call->send.bytes : call->recv.bytes;
+}
+
 /* Of a call in place: whether the program named its input, in which its own block stays put. */
 static inline bool call_keeps_own_block(const struct mpi_call *call)
 {

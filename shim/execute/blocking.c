@@ -4,6 +4,7 @@
 
 #include "shim/close/closing.h"
 #include "shim/execute/nonblocking.h"
+#include "shim/profile/profile.h"
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
 #include "shim/route/small_calls.h"
@@ -16,7 +17,8 @@ static int run_natively(struct comm *comm, const struct mpi_call *call, enum cai
 
 /* For a call that has failed here, or may have on another node. */
 __attribute__((noinline)) static int close_call(struct comm *comm, const struct mpi_call *call,
-                                                const struct offload *offload, int result)
+                                                const struct offload *offload, int result,
+                                                enum cail_bypass *reason)
 {
     struct closing closing;
 
@@ -24,10 +26,16 @@ __attribute__((noinline)) static int close_call(struct comm *comm, const struct 
     deferred_close(&closing);
     closing_advance(&closing);
     agreement_leave_stopped_group(comm);
+    if (closing.rescued)
+        *reason = CAIL_BYPASS_RESCUED;
+    /* The ranks may be out of step, until they vote again. */
+    if (closing.error != MPI_SUCCESS && !comm->group)
+        profile_stop(comm);
     return closing.error;
 }
 
-static int run_offloaded(struct comm *comm, const struct mpi_call *call)
+/* Sets *@reason if the call runs natively after all. */
+static int run_offloaded(struct comm *comm, const struct mpi_call *call, enum cail_bypass *reason)
 {
     struct offload offload;
 
@@ -36,11 +44,11 @@ static int run_offloaded(struct comm *comm, const struct mpi_call *call)
         if (route_may_be_declined(comm, call))
             agreement_note_declined(comm, offload.copy);
         offload_release(&offload);
-        return run_natively(comm, call, route_declined(comm, call));
+        return run_natively(comm, call, *reason = route_declined(comm, call));
     }
 
-    int error = r == 0 && comm->nodes == 1 ? offload_complete(&offload, call)
-                                           : close_call(comm, call, &offload, r);
+    int error = r == 0 && comm->nodes == 1 ? offload_deliver(&offload, call)
+                                           : close_call(comm, call, &offload, r, reason);
     offload_release(&offload);
     return comm_raise(comm->handle, error);
 }
@@ -60,14 +68,32 @@ static void review(struct comm *comm, const struct mpi_call *call)
     agreement_review(comm, call, due);
 }
 
+static enum cail_bypass route(struct comm *comm, const struct mpi_call *call)
+{
+    review(comm, call);
+
+    const enum cail_bypass reason = route_choose(comm, call);
+    return reason == ROUTE_OFFLOAD && profile_compares && profile_holds_back(comm, call->collective)
+               ? CAIL_BYPASS_COMPARED
+               : reason;
+}
+
 int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason)
 {
     if (reason == CAIL_BYPASS_TOO_SMALL && collective_reduces(mpi_call_row(call)))
         return MPI_SUCCESS; /* The count is 0. */
 
-    if (reason == ROUTE_OFFLOAD) {
-        review(comm, call);
-        reason = route_choose(comm, call);
-    }
-    return reason == ROUTE_OFFLOAD ? run_offloaded(comm, call) : run_natively(comm, call, reason);
+    const uint64_t began = profile_begin(comm);
+    struct outcome outcome = { reason, .matched = route_is_matched(comm, call, reason) };
+
+    if (reason == ROUTE_OFFLOAD)
+        outcome.reason = route(comm, call);
+    /* MPI need not wait for a rank whose uneven block is empty. */
+    outcome.synchronised = !collective_has_root(mpi_call_row(call)) &&
+                           (!call->uneven || outcome.reason == ROUTE_OFFLOAD);
+
+    const int error = outcome.reason == ROUTE_OFFLOAD ? run_offloaded(comm, call, &outcome.reason)
+                                                      : run_natively(comm, call, outcome.reason);
+    profile_end(comm, call->collective, call_timed_bytes(call), outcome, began);
+    return error;
 }

@@ -8,6 +8,7 @@
 #include "shim/close/closing.h"
 #include "shim/describe/kept.h"
 #include "shim/mpi/family.h"
+#include "shim/profile/requests.h"
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
 
@@ -210,6 +211,8 @@ static bool advance(struct operation *operation)
     }
     if (operation->phase == PHASE_BYPASSED) {
         route_note_native(comm, NULL, &operation->call, operation->reason);
+        if (requests_are_timed())
+            requests_note_bypass(operation->handle, operation->reason);
         r = issue_staged(operation, comm->private_comm);
     }
     if (operation->phase == PHASE_NATIVE) {
@@ -228,6 +231,8 @@ static bool advance(struct operation *operation)
     if (!may_communicate || !closing_advance(&operation->closing))
         return false;
     operation->error = operation->closing.error;
+    if (operation->closing.rescued && requests_are_timed())
+        requests_note_bypass(operation->handle, CAIL_BYPASS_RESCUED);
     return true;
 }
 
@@ -413,11 +418,9 @@ static int enqueue(struct operation *operation, MPI_Request *ret_request)
     return MPI_SUCCESS;
 }
 
-int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason,
-                      MPI_Request *ret_request)
+static int start(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason,
+                 MPI_Request *ret_request)
 {
-    if (reason == ROUTE_OFFLOAD)
-        reason = route_choose(comm, call);
     if (reason != ROUTE_OFFLOAD) {
         route_note_native(comm, &comm->connection, call, reason);
         if (!native_needs_staging(call, false))
@@ -430,6 +433,20 @@ int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_
     kept_take_arrays(comm, &operation->call, operation->arrays);
     return reason == ROUTE_OFFLOAD ? enqueue(operation, ret_request)
                                    : start_staged(operation, ret_request);
+}
+
+int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason,
+                      MPI_Request *ret_request)
+{
+    const uint64_t began = profile_reports ? clock_ticks() : 0;
+    const struct outcome outcome = { reason == ROUTE_OFFLOAD ? route_choose(comm, call) : reason,
+                                     .matched = route_is_matched(comm, call, reason) };
+
+    const int error = start(comm, call, outcome.reason, ret_request);
+    if (profile_reports)
+        requests_note_start(comm, call, outcome, began,
+                            error == MPI_SUCCESS ? *ret_request : MPI_REQUEST_NULL);
+    return error;
 }
 
 /* Copy the input to where native_stage() put it. */

@@ -10,7 +10,6 @@
 #include "shim/describe/types.h"
 #include "shim/describe/uneven.h"
 #include "shim/mpi/family.h"
-#include "shim/report.h"
 #include "shim/route/route.h"
 
 /*
@@ -184,7 +183,6 @@ int offload_submit(struct offload *offload, struct comm *comm, const struct mpi_
         /* In shared memory the daemon needs no help from a rank that is busy in another MPI call.
          */
         .copy_is_shared = ret_request && !FAMILY_ALWAYS_PROGRESSES,
-        .started = report_clock(),
     };
     int error = call->uneven ? prepare_uneven(offload, comm, call, &offloaded)
                              : prepare_even(offload, comm, call);
@@ -207,13 +205,6 @@ int offload_deliver(const struct offload *offload, const struct mpi_call *call)
         return MPI_SUCCESS;
     return collective_reduces(mpi_call_row(call)) ? buffer_store(&call->recv, offload->recv)
                                                   : buffer_unpack(&call->recv, offload->recv);
-}
-
-int offload_complete(const struct offload *offload, const struct mpi_call *call)
-{
-    report_offloaded(call->collective, call->size ?: max_size(call->send.bytes, call->recv.bytes),
-                     offload->started);
-    return offload_deliver(offload, call);
 }
 
 void offload_release(struct offload *offload)

@@ -11,7 +11,6 @@ struct offload {
     void *copy;                /* or NULL; stands in for one of the program's buffers, or both */
     struct cail_block *tables; /* or NULL; of uneven blocks, those sent and those received */
     bool copy_is_shared, copies_output;
-    uint64_t started; /* for the report */
 };
 
 /*
@@ -23,8 +22,5 @@ int offload_submit(struct offload *offload, struct comm *comm, const struct mpi_
 
 /* Move the result into the program's buffer. Returns an MPI error code. */
 int offload_deliver(const struct offload *offload, const struct mpi_call *call);
-
-/* The same for a call that has succeeded on all nodes, which the report counts. */
-int offload_complete(const struct offload *offload, const struct mpi_call *call);
 
 void offload_release(struct offload *offload);

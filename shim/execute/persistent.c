@@ -8,6 +8,7 @@
 #include "shim/mpi/construction.h"
 #include "shim/mpi/family.h"
 #include "shim/mpi/proxy.h"
+#include "shim/profile/profile.h"
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
 #include "shim/runtime.h"
@@ -175,6 +176,8 @@ int persistent_prepare(struct comm *comm, const struct mpi_call *call, enum cail
     }
 
     route_note_native(comm, &comm->connection, call, reason);
+    profile_add(comm, call->collective, call_timed_bytes(call),
+                (struct outcome){ .reason = reason }, 0);
     if (native_needs_staging(call, false))
         return make(draft, comm, comm_ref(comm), STAGED, call) ?: stage(draft);
     draft->native = draft->ret_request;

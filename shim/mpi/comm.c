@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "shim/mpi/construction.h"
+#include "shim/profile/profile.h"
 #include "shim/route/connection.h"
 
 #define CACHE_BITS 3
@@ -67,6 +68,7 @@ void comm_unref(struct comm *comm)
     pthread_mutex_lock(&lock);
     LIST_REMOVE(comm, link);
     pthread_mutex_unlock(&lock);
+    profile_stop(comm);
     release_daemon(comm);
     close_private(comm);
     free(comm);
@@ -133,8 +135,10 @@ void comm_init(void)
 struct comm *comm_begin_free(MPI_Comm handle)
 {
     struct comm *comm = handle && handle != MPI_COMM_NULL ? comm_get(handle) : NULL;
-    if (comm)
-        push_being_freed(comm);
+    if (!comm)
+        return NULL;
+    profile_stop(comm); /* Its callbacks may run with this state on some ranks only. */
+    push_being_freed(comm);
     return comm;
 }
 

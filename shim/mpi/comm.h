@@ -38,8 +38,7 @@ struct comm {
     int inter;
 
     /* Only blocking calls change these, so they are equal on all ranks at the start of any call. */
-    bool provisional; /* a rank's variables may yet change: agree again */
-    bool report;
+    bool provisional;   /* a rank's variables may yet change: agree again */
     bool nonblocking;   /* all ranks want such calls offloaded, and can advance them */
     bool defers;        /* completion checks, if it has a private communicator */
     bool queues;        /* non-blocking calls of a size to offload */
@@ -47,15 +46,21 @@ struct comm {
     bool assists;       /* cail_group_assists(), of the last group that a blocking call formed */
     struct size_range offloaded[CAIL_COLLECTIVE_COUNT];
     uint64_t small_end[CAIL_COLLECTIVE_COUNT]; /* small calls are offloaded below this size */
-    bool small_calls_want_group;
-    unsigned small_calls;     /* since they last asked for one, */
-    int small_interval;       /* which they do again after this many */
-    MPI_Comm private_comm;    /* a duplicate for the first call in the queue, or a review */
-    unsigned declines, skips; /* see agreement_note_declined() */
-    unsigned deferring_calls; /* see should_ask_about_waits() */
+    unsigned small_calls_want_group; /* a bit for each collective whose small calls it would take */
+    unsigned small_calls;            /* since they last asked for one, */
+    int small_interval;              /* which they do again after this many */
+    MPI_Comm private_comm;           /* a duplicate for the first call in the queue, or a review */
+    unsigned declines, skips;        /* see agreement_note_declined() */
+    unsigned deferring_calls;        /* see should_ask_about_waits() */
     struct cail_tuning tuning;
 
     bool queued; /* a non-blocking call was, and no blocking one has waited for it; equal too */
+
+    /* Equal at the start of any call too; see profile.h. */
+    struct cail_timeline *timeline; /* or NULL */
+    uint64_t timeline_id;
+    uint64_t untimed; /* how many more blocking calls are left out of it */
+    uint32_t comparable_calls[CAIL_COLLECTIVE_COUNT];
 
     /* Equal on all ranks when the same call has its turn. */
     _Atomic enum comm_state state;

@@ -10,6 +10,7 @@
 #include "shim/execute/nonblocking.h"
 #include "shim/log.h"
 #include "shim/mpi/family.h"
+#include "shim/profile/profile.h"
 #include "shim/route/ranges.h"
 #include "shim/route/small_calls.h"
 #include "shim/runtime.h"
@@ -60,7 +61,9 @@ static void fill_ballot(struct agreement *agreement)
         .privates_unused = !comm_privates_are_used(),
         .waits_without_hook = other_libraries_communicate() || family_may_wait_without_hook(),
         .missed_init = !runtime_saw_init,
-        .report = settings.report,
+        .draining = !agreement->connection && agreement->reachability.draining,
+        .without_timeline = !comm->timeline,
+        .timeline_id = profile_propose_id(),
     };
     for (size_t i = 0; i < TUNING_FIELDS; i++) {
         uint64_t value = *setting_field(&agreement->own, i);
@@ -126,7 +129,8 @@ static void take_settings(struct agreement *agreement)
         comm->tuning = tuning;
     }
     comm->provisional = ballot->provisional;
-    comm->report = ballot->report;
+    if (ballot->without_timeline)
+        profile_renew(comm, ballot->timeline_id);
     comm->nonblocking = !ballot->no_nonblocking;
     comm->defers = can_defer(comm, ballot);
     ranges_set(comm);
@@ -195,7 +199,7 @@ static int vote(struct agreement *agreement)
     if (agreement->blocking)
         take_settings(agreement);
     if (ballot->without_daemon) {
-        comm->absence = CAIL_BYPASS_NO_DAEMON;
+        comm->absence = ballot->draining ? CAIL_BYPASS_DRAINING : CAIL_BYPASS_NO_DAEMON;
         comm->refused = false;
         bool speaks = comm->rank == comm->size - ballot->without_daemon && !ballot->warned;
         log_warning(WARNING_OUTAGE, speaks, "running on native MPI: %s",
@@ -241,7 +245,9 @@ static void form_group(struct agreement *agreement)
     log_warning(WARNING_OUTAGE, comm->rank == 0 && !agreement->ballot.warned,
                 "running on native MPI: %s", cail_last_failure()->message);
     log_debug("no group: %s", cail_last_failure()->message);
-    comm->absence = r == -ENOTCONN ? CAIL_BYPASS_NO_DAEMON : CAIL_BYPASS_REFUSED;
+    comm->absence = r == -ENOTCONN    ? CAIL_BYPASS_NO_DAEMON
+                    : r == -ESHUTDOWN ? CAIL_BYPASS_DRAINING
+                                      : CAIL_BYPASS_REFUSED;
     comm->refused = r != -ENOTCONN && r != -ESHUTDOWN;
 }
 
@@ -421,8 +427,10 @@ static void leave_group(struct comm *comm)
                   comm->cause == CAIL_CAUSE_LINK_LOST;
 
     drop_group(comm);
+    comm->absence = comm->cause == CAIL_CAUSE_DRAINED ? CAIL_BYPASS_DRAINING
+                    : outage                          ? CAIL_BYPASS_NO_DAEMON
+                                                      : CAIL_BYPASS_REFUSED;
     comm->cause = CAIL_CAUSE_NONE;
-    comm->absence = outage ? CAIL_BYPASS_NO_DAEMON : CAIL_BYPASS_REFUSED;
     comm->refused = !outage;
     comm->countdown = comm->interval = outage ? 1 : comm->interval;
 }

@@ -28,7 +28,8 @@ struct ballot {
     int64_t privates_unused;
     int64_t waits_without_hook;
     int64_t missed_init;
-    int64_t report;
+    int64_t draining;
+    int64_t without_timeline, timeline_id;
 };
 
 /* One vote, and the forming of a group that may follow it. */
@@ -90,6 +91,19 @@ static inline bool agreement_is_settled(const struct comm *comm, const struct co
 static inline bool agreement_lists(const struct comm *comm, enum cail_collective collective)
 {
     return comm->tuning.collectives >> collective & 1;
+}
+
+/* Why a call under the minimum runs natively. */
+static inline enum cail_bypass agreement_why_too_small(const struct comm *comm,
+                                                       enum cail_collective collective, size_t size)
+{
+    if (!agreement_lists(comm, collective))
+        return CAIL_BYPASS_NOT_LISTED;
+    /* With a daemon it would be a small call. */
+    if ((comm->small_calls_want_group >> collective & 1) && size < SMALL_CALL_BYTES &&
+        (comm->absence == CAIL_BYPASS_NO_DAEMON || comm->absence == CAIL_BYPASS_DRAINING))
+        return comm->absence;
+    return CAIL_BYPASS_TOO_SMALL;
 }
 
 static inline bool agreement_covers(const struct comm *comm, const struct mpi_call *call)

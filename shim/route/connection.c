@@ -1,5 +1,6 @@
 #include "shim/route/connection.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,7 +28,10 @@ void connection_release(struct connection *connection)
 static struct connection *open_connection(void)
 {
     struct connection *connection = malloc(sizeof(*connection));
-    if (connection && cail_connect(NULL, &connection->client) == 0) {
+    const int r = connection ? cail_connect(NULL, &connection->client) : -ENOMEM;
+
+    reachability.draining = r == -ESHUTDOWN;
+    if (r == 0) {
         atomic_init(&connection->references, 1);
         cail_site_tuning(connection->client, &reachability.site);
         return connection;

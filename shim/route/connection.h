@@ -16,6 +16,7 @@ struct connection {
 struct reachability {
     struct cail_tuning site; /* from the last daemon that answered, else the defaults */
     char problem[sizeof(((struct cail_failure *)0)->message)]; /* set if there is no connection */
+    bool draining;                                             /* which is that problem */
     bool resting;                                              /* no group should be formed yet */
 };
 

@@ -126,14 +126,14 @@ void ranges_set(struct comm *comm)
 {
     const bool assists = comm->group && cail_group_assists(comm->group);
 
-    comm->small_calls_want_group = false;
+    comm->small_calls_want_group = 0;
     for (enum cail_collective i = 0; i < CAIL_COLLECTIVE_COUNT; i++) {
         comm->offloaded[i] = agreement_lists(comm, i) ? range_of(comm, &collectives[i]) : NO_SIZE;
 
         const bool small = may_take_small_calls(comm, i);
         comm->small_end[i] =
             assists && (small || covers_small_calls(comm, i)) ? small_end(comm, i) : 0;
-        comm->small_calls_want_group |= small && !comm->group;
+        comm->small_calls_want_group |= (unsigned)(small && !comm->group) << i;
     }
 }
 

@@ -9,7 +9,6 @@
 #include "shim/describe/uneven.h"
 #include "shim/log.h"
 #include "shim/mpi/family.h"
-#include "shim/report.h"
 #include "shim/route/agreement.h"
 #include "shim/route/connection.h"
 #include "shim/route/small_calls.h"
@@ -213,10 +212,10 @@ static bool too_wide_for_nonblocking(const struct comm *comm, const struct mpi_c
 
 static enum cail_bypass reason_not_covered(const struct comm *comm, const struct mpi_call *call)
 {
-    if (!agreement_lists(comm, call->collective))
-        return CAIL_BYPASS_NOT_LISTED;
-    return call->size < comm->offloaded[call->collective].min ? CAIL_BYPASS_TOO_SMALL
-                                                              : CAIL_BYPASS_TOO_LARGE;
+    if (call->size < comm->offloaded[call->collective].min)
+        return agreement_why_too_small(comm, call->collective,
+                                       call->blocking ? call->size : SIZE_MAX);
+    return CAIL_BYPASS_TOO_LARGE;
 }
 
 enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call)
@@ -241,6 +240,8 @@ enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call)
 
     comm->missed |= !blocking;
     agreement_note_miss(comm);
+    if (agreed && !blocking && !comm->nonblocking)
+        return CAIL_BYPASS_NONBLOCKING_OFF;
     return comm->state == COMM_NATIVE ? comm->absence : CAIL_BYPASS_NO_AGREEMENT;
 }
 
@@ -304,7 +305,6 @@ void route_note_native(const struct comm *comm, struct connection **held,
         unsupported = false;
     }
     connection_count_bypass(held, call->collective, reason);
-    report_native(call->collective, reason);
     if (!unsupported && !log_debugging())
         return;
 

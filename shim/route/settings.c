@@ -31,10 +31,13 @@ _Static_assert(TUNING_FIELDS < 64, "set_limits has a bit for each field");
 enum {
     ALLOC_MEM_MAX = TUNING_FIELDS,
     NONBLOCKING,
-    REPORT,
     DEBUG_LOG,
     WARN,
     DISABLE,
+    REPORT,
+    REPORT_FILE,
+    COMPARE,
+    TIMING,
     SHARED_HEAP,
     SOCKET,
     JOB,
@@ -59,11 +62,14 @@ static struct variable {
                              .type = { .kind = VALUE_SET, .choices = collective_names } },
     [ALLOC_MEM_MAX] = { "CAIL_ALLOC_MEM_MAX", NUMBER(BYTES) },
     [NONBLOCKING] = { "CAIL_NONBLOCKING", SWITCH },
-    [REPORT] = { "CAIL_REPORT", SWITCH },
     [DEBUG_LOG] = { "CAIL_DEBUG", SWITCH },
     [WARN] = { "CAIL_WARN", SWITCH },
     /* The rest are read elsewhere. */
     [DISABLE] = { "CAIL_DISABLE", SWITCH },
+    [REPORT] = { "CAIL_REPORT", SWITCH },
+    [REPORT_FILE] = { "CAIL_REPORT_FILE", .is_text = true },
+    [COMPARE] = { "CAIL_COMPARE", SWITCH },
+    [TIMING] = { "CAIL_TIMING", SWITCH },
     [SHARED_HEAP] = { "CAIL_SHARED_HEAP", SWITCH },
     [SOCKET] = { "CAIL_SOCKET", .is_text = true },
     [JOB] = { "CAIL_JOB", .is_text = true },
@@ -124,7 +130,6 @@ static void read_environment(void)
 {
     job.warn = read_value(WARN, true);
     log_configure(read_value(DEBUG_LOG, false), job.warn);
-    job.report = read_value(REPORT, false);
 
     job.tuning.allreduce_min = read_value(FIELD(allreduce_min), UNSET);
     for (size_t i = 0; i < TUNING_FIELDS; i++) {

@@ -17,7 +17,6 @@ struct settings {
     uint64_t alloc_mem_max;
     bool warn;
     bool nonblocking;
-    bool report;
     bool provisional;
 };
 

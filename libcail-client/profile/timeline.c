@@ -1,0 +1,311 @@
+#include "libcail-client/profile/timeline.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "libcail-client/failure.h"
+#include "proto/sizes.h"
+
+/* For the calls of all timelines. Freed ones get half. */
+#define CALL_BYTES_BUDGET (8 * MIB)
+#define CAPACITY_MIN 8
+/* Until then a comparison would be much of what a short-lived communicator costs. */
+#define FIRST_DUE 32
+#define DUE_MAX (TIMELINE_CALLS_MAX / 2)
+/* How far the daemon's view may lag. */
+#define COMPARE_NS (NS_PER_S / 2)
+/* A sample has at most one call in this time, but at least one in CALLS_A_SAMPLED_CALL. */
+#define SAMPLE_NS (50 * NS_PER_US)
+#define CALLS_A_SAMPLED_CALL 16
+
+/* What precedes the arrivals in a comparison. */
+enum {
+    WORD_ELAPSED,
+    WORD_INCOMPLETE,
+    WORD_LATEST,
+    WORD_ARRIVALS
+};
+
+struct timelines timelines;
+static size_t call_bytes;
+
+int cail_timeline_new(const struct cail_timeline_spec *spec, struct cail_timeline **ret_timeline)
+{
+    if (!totals.rows)
+        return fail(-EINVAL, "a timeline needs cail_profile_start()");
+
+    struct cail_timeline *timeline = malloc(sizeof(*timeline));
+    if (!timeline)
+        return fail(-ENOMEM, "out of memory for a timeline");
+    *timeline = (struct cail_timeline){ *spec, .holders = 1, .opened = clock_instant(),
+                                        .due = spec->lasts ? 1 : FIRST_DUE };
+    pthread_mutex_lock(&totals.lock);
+    LIST_INSERT_HEAD(&timelines, timeline, link);
+    pthread_mutex_unlock(&totals.lock);
+    *ret_timeline = timeline;
+    return 0;
+}
+
+/*
+ * Across nodes, the origin is the end of the latest call that made the ranks meet. They all leave
+ * it at about the same time, whatever their clocks say.
+ */
+void timeline_arrivals(const struct cail_timeline *timeline, int64_t *ret_arrivals)
+{
+    const double ns_per_tick = clock_ns_per_tick(timeline->opened);
+    const int64_t origin_ns = timeline->one_node ? (int64_t)timeline->opened.ns : 0;
+    int64_t origin = (int64_t)timeline->opened.ticks;
+
+    for (uint32_t i = 0; i < timeline->count; i++) {
+        const struct timed_call *call = &timeline->calls[i];
+
+        if (call->synchronises && !timeline->one_node)
+            origin = call->began + call->blocked;
+        ret_arrivals[i] = arrival_of(
+            origin_ns + (int64_t)((double)(call->began - origin) * ns_per_tick), totals.rank);
+    }
+}
+
+static uint32_t stored(const struct cail_timeline *timeline)
+{
+    return timeline->count < timeline->capacity ? timeline->count : timeline->capacity;
+}
+
+static void note_late(uint64_t rank, double ns)
+{
+    if (ns > totals.latest.ns && rank < totals.size)
+        totals.latest = (struct late_rank){ rank, ns };
+}
+
+/* Move the calls to the totals. Each stands for @weight. Without @last they are only counted. */
+static void empty(struct cail_timeline *timeline, const int64_t *own, const int64_t *last,
+                  double weight)
+{
+    const double ns_per_tick = clock_ns_per_tick(totals.started), share = 1.0 / timeline->spec.size;
+    double waited = 0, blocked = 0;
+
+    for (uint32_t i = 0, count = stored(timeline); i < count; i++) {
+        const struct timed_call *call = &timeline->calls[i];
+        struct tally *tally = &totals.rows[call->row].tally;
+
+        tally_count(tally, call, ns_per_tick);
+        if (!last || arrival_rank(last[i]) >= totals.size)
+            continue;
+        const uint32_t rank = arrival_rank(last[i]);
+        const double wait = tally_split(tally, call, ns_per_tick, own[i], last[i], share);
+        waited += wait;
+        blocked += (double)call->blocked;
+        note_late(rank, totals.waited_for[rank] += wait * weight);
+        totals.calls_last += rank == totals.rank && share < 1;
+    }
+    totals.split_calls += last && share < 1 ? timeline->count : 0;
+    totals.wait += waited * weight;
+    totals.transfer += (blocked * ns_per_tick - waited) * weight;
+    timeline->first += timeline->count;
+    timeline->count = 0;
+    timeline->incomplete = false;
+}
+
+static void release(struct cail_timeline *timeline)
+{
+    if (--timeline->holders > 0)
+        return;
+    if (timeline->count > 0 && !totals_are_sampled() && !timeline->incomplete &&
+        call_bytes < CALL_BYTES_BUDGET / 2)
+        return;
+    empty(timeline, NULL, NULL, 0);
+    call_bytes -= timeline->capacity * sizeof(struct timed_call);
+    LIST_REMOVE(timeline, link);
+    free(timeline->calls);
+    free(timeline);
+}
+
+void cail_timeline_free(struct cail_timeline *timeline)
+{
+    if (timeline)
+        cail_timed_request_release(&(struct cail_timed_request){ .timeline = timeline });
+}
+
+/* Returns how many calls to leave out. It depends only on what all ranks have. */
+static unsigned plan_next(struct cail_timeline *timeline, uint64_t elapsed_ns)
+{
+    const size_t count = timeline->count, period_ns = elapsed_ns / count + 1;
+
+    timeline->due = (uint32_t)min_size(min_size(COMPARE_NS / period_ns, 2 * count), DUE_MAX);
+    if (!totals_are_sampled())
+        return 0;
+    return (unsigned)(count * min_size(SAMPLE_NS / period_ns, CALLS_A_SAMPLED_CALL - 1));
+}
+
+__attribute__((noinline)) static unsigned compare(struct cail_timeline *timeline,
+                                                  struct cail_client *client)
+{
+    const uint32_t count = timeline->count;
+    int64_t own[count], words[WORD_ARRIVALS + count];
+
+    memset(own, 0, sizeof(own));
+    if (!timeline->incomplete)
+        timeline_arrivals(timeline, own);
+    memcpy(words + WORD_ARRIVALS, own, sizeof(own));
+    words[WORD_INCOMPLETE] = timeline->incomplete;
+    pthread_mutex_lock(&totals.lock);
+    words[WORD_ELAPSED] =
+        timeline->capacity == 0
+            ? (int64_t)(clock_now() - timeline->opened.ns)
+            : (int64_t)((double)clock_ticks_since((uint64_t)timeline->calls->began) *
+                        clock_ns_per_tick(totals.started));
+    words[WORD_LATEST] =
+        (int64_t)(totals.latest.ns / NS_PER_US) << ARRIVAL_RANK_BITS | (int64_t)totals.latest.rank;
+    pthread_mutex_unlock(&totals.lock);
+
+    const int r = timeline->spec.maximum(words, WORD_ARRIVALS + count, timeline->spec.arg);
+    timeline->opened = clock_instant();
+    const unsigned left_out = plan_next(timeline, (uint64_t)words[WORD_ELAPSED]);
+
+    pthread_mutex_lock(&totals.lock);
+    empty(timeline, own, r == 0 && !words[WORD_INCOMPLETE] ? words + WORD_ARRIVALS : NULL,
+          1 + (double)left_out / count);
+    /* That is how a late rank, and so its daemon, learns of it. */
+    note_late(arrival_rank(words[WORD_LATEST]),
+              (double)(words[WORD_LATEST] >> ARRIVAL_RANK_BITS) * NS_PER_US);
+    if (client)
+        totals_publish(client);
+    pthread_mutex_unlock(&totals.lock);
+    return left_out;
+}
+
+static bool grow(struct cail_timeline *timeline)
+{
+    const size_t more = max_size(timeline->capacity, CAPACITY_MIN);
+    struct timed_call *calls = NULL;
+
+    if (call_bytes + more * sizeof(*calls) <= CALL_BYTES_BUDGET)
+        calls = reallocarray(timeline->calls, timeline->capacity + more, sizeof(*calls));
+    if (calls) {
+        timeline->calls = calls;
+        timeline->capacity += (uint32_t)more;
+        call_bytes += more * sizeof(*calls);
+    }
+    return calls;
+}
+
+/* With the lock. A call for which there is no room is counted, but not split. */
+static void append(struct cail_timeline *timeline, const struct timed_call *call)
+{
+    const bool is_full = timeline->count == TIMELINE_CALLS_MAX;
+
+    if (!is_full && !timeline->incomplete && timeline->count == timeline->capacity)
+        timeline->incomplete = !grow(timeline);
+    if (is_full || timeline->incomplete)
+        tally_count(&totals.rows[call->row].tally, call, clock_ns_per_tick(totals.started));
+    else
+        timeline->calls[timeline->count] = *call;
+    timeline->count += !is_full;
+}
+
+static inline struct timed_call describe(const struct cail_timed_call *call, bool nonblocking)
+{
+    return (struct timed_call){
+        .began = (int64_t)call->began,
+        .blocked = (int64_t)clock_ticks_since(call->began),
+        .bytes = call->bytes & TIMED_BYTES_MAX,
+        .synchronises = call->synchronises && !nonblocking,
+        .row = (uint16_t)(totals_are_sampled() ? 0 : totals_find_row(call, nonblocking)),
+    };
+}
+
+unsigned cail_timeline_add(struct cail_timeline *timeline, const struct cail_timed_call *call,
+                           struct cail_client *client)
+{
+    const struct timed_call timed = describe(call, false);
+
+    timeline->one_node = call->one_node;
+    if (timeline->count < timeline->capacity && !timeline->shared) {
+        timeline->calls[timeline->count++] = timed;
+    } else {
+        pthread_mutex_lock(&totals.lock);
+        append(timeline, &timed);
+        pthread_mutex_unlock(&totals.lock);
+    }
+    if (timeline->count < timeline->due)
+        return 0;
+    /* Only then, so that no rank waits where it would not have. */
+    if (call->synchronises)
+        return compare(timeline, client);
+    if (timeline->count < TIMELINE_CALLS_MAX || !totals_are_sampled())
+        return 0;
+    timeline->count = 0;
+    timeline->incomplete = false;
+    return TIMELINE_CALLS_MAX * (CALLS_A_SAMPLED_CALL - 1);
+}
+
+void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed_call *call,
+                         struct cail_timed_request *ret_request)
+{
+    const struct timed_call timed = describe(call, true);
+
+    pthread_mutex_lock(&totals.lock);
+    const bool has_room = timeline->count < TIMELINE_CALLS_MAX;
+    *ret_request = (struct cail_timed_request){
+        timeline, has_room ? timeline->first + timeline->count : UINT64_MAX, timed.row
+    };
+    timeline->one_node = call->one_node;
+    timeline->shared = true;
+    timeline->holders++;
+    append(timeline, &timed);
+    pthread_mutex_unlock(&totals.lock);
+}
+
+/* NULL if its start has gone to the totals. */
+static struct timed_call *call_of(const struct cail_timed_request *request)
+{
+    const uint64_t index = request->number - request->timeline->first;
+
+    return index < stored(request->timeline) ? &request->timeline->calls[index] : NULL;
+}
+
+/* The program's time in a call is taken to be one stretch, which ends now. */
+void cail_timed_request_block(const struct cail_timed_request *request, uint64_t began)
+{
+    const int64_t ticks = (int64_t)clock_ticks_since(began);
+
+    pthread_mutex_lock(&totals.lock);
+    struct timed_call *call = call_of(request);
+    if (call) {
+        call->away = (int64_t)began - call->began - call->blocked;
+        call->blocked += ticks;
+    } else {
+        totals.rows[request->row].tally.blocked +=
+            (double)ticks * clock_ns_per_tick(totals.started);
+    }
+    pthread_mutex_unlock(&totals.lock);
+}
+
+void cail_timed_request_bypass(struct cail_timed_request *request, enum cail_bypass reason)
+{
+    const struct row *row = &totals.rows[request->row];
+    struct cail_timed_call native = { row->key.of.collective, reason, .native = true,
+                                      .site_is_text = row->site_is_text, .site = row->key.site };
+
+    pthread_mutex_lock(&totals.lock);
+    const struct timed_call *stored_call = call_of(request);
+    native.bytes = stored_call ? stored_call->bytes : 0;
+    pthread_mutex_unlock(&totals.lock);
+    if (!stored_call)
+        return;
+
+    request->row = totals_find_row(&native, true);
+    pthread_mutex_lock(&totals.lock);
+    struct timed_call *call = call_of(request);
+    if (call)
+        call->row = (uint16_t)request->row;
+    pthread_mutex_unlock(&totals.lock);
+}
+
+void cail_timed_request_release(const struct cail_timed_request *request)
+{
+    pthread_mutex_lock(&totals.lock);
+    release(request->timeline);
+    pthread_mutex_unlock(&totals.lock);
+}

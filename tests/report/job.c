@@ -1,0 +1,212 @@
+/*
+ * Jobs whose report is known: job CASE [LATE-RANK]. The late rank prints how many seconds it has
+ * slept, which on a busy machine are more than it asked for.
+ */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define SITE __attribute__((noinline, optimize("no-optimize-sibling-calls"))) static void
+#define ROUNDS 4
+#define DELAY_US 250000
+#define LARGE 16384
+
+static int rank, size, late_rank;
+static int input[LARGE], output[LARGE];
+static double slept;
+
+static void oversleep(useconds_t microseconds)
+{
+    const double start = MPI_Wtime();
+
+    if (rank == late_rank) {
+        usleep(microseconds);
+        slept += MPI_Wtime() - start;
+    }
+}
+
+static void fill(int count, int round)
+{
+    for (int i = 0; i < count; i++)
+        input[i] = rank + i + round;
+}
+
+static void check_sum(int count, int round)
+{
+    for (int i = 0; i < count; i++)
+        if (output[i] != size * (i + round) + size * (size - 1) / 2)
+            MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
+SITE punctual_sum(MPI_Comm comm, int count, int round)
+{
+    fill(count, round);
+    MPI_Allreduce(input, output, count, MPI_INT, MPI_SUM, comm);
+    check_sum(count, round);
+}
+
+SITE late_sum(MPI_Comm comm, int count, useconds_t delay)
+{
+    fill(count, 1);
+    oversleep(delay);
+    MPI_Allreduce(input, output, count, MPI_INT, MPI_SUM, comm);
+    check_sum(count, 1);
+}
+
+static void sums(int count)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        punctual_sum(MPI_COMM_WORLD, count, round);
+        late_sum(MPI_COMM_WORLD, count, DELAY_US);
+    }
+}
+
+static void large(void)
+{
+    sums(LARGE);
+}
+
+static void small(void)
+{
+    sums(1);
+}
+
+/* Only the root waits, and the others leave as quickly as the late rank. */
+SITE late_reduce(void)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+        oversleep(DELAY_US);
+        MPI_Reduce(input, output, 1, MPI_INT, MPI_SUM, 0, MPI_COMM_WORLD);
+        /* Or they would wait for the late rank in the next call. */
+        if (rank != late_rank && rank != 0)
+            MPI_Recv(NULL, 0, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        for (int other = 1; rank == 0 && other < size; other++)
+            if (other != late_rank)
+                MPI_Send(NULL, 0, MPI_INT, other, 0, MPI_COMM_WORLD);
+    }
+}
+
+/* The others compute for as long again, which is no waiting. */
+SITE late_start(void)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        MPI_Request request;
+
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+        fill(LARGE, round);
+        if (rank == late_rank)
+            usleep(DELAY_US / 2);
+        oversleep(DELAY_US);
+        MPI_Iallreduce(input, output, LARGE, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+        if (rank != late_rank)
+            usleep(DELAY_US / 2);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        check_sum(LARGE, round);
+    }
+}
+
+/* Its ranks are in reverse, and free it without having compared their arrivals. */
+static void freed(void)
+{
+    MPI_Comm reversed;
+
+    MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
+    punctual_sum(reversed, 1, 0);
+    late_sum(reversed, 1, ROUNDS * DELAY_US);
+    MPI_Comm_free(&reversed);
+}
+
+static void until_stopped(void)
+{
+    for (int stop = 0; !stop;) {
+        late_sum(MPI_COMM_WORLD, 1, 20000);
+        stop = access("stop", F_OK) == 0;
+        MPI_Bcast(&stop, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+}
+
+static void alternating(void)
+{
+    for (int round = 0; round < 100; round++) {
+        punctual_sum(MPI_COMM_WORLD, LARGE, round);
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+    }
+}
+
+static long peak_kib(void)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss;
+}
+
+/* Prints by how many KiB the peak has grown. The calls would take 64 MiB to keep. */
+static void many_communicators(void)
+{
+    const long before = peak_kib();
+
+    for (int i = 0; i < 2048; i++) {
+        MPI_Comm comm;
+
+        MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        for (int call = 0; call < 1000; call++)
+            MPI_Bcast(input, 1, MPI_INT, 0, comm);
+        MPI_Comm_free(&comm);
+    }
+    printf("%ld\n", peak_kib() - before);
+}
+
+#define TIMES_4(code) code code code code
+static void many_sites(void)
+{
+    /* NOLINTNEXTLINE(readability-function-size) */
+    for (int count = 1; count <= LARGE; count *= 8) {
+        TIMES_4(TIMES_4(
+            TIMES_4(TIMES_4(TIMES_4(MPI_Bcast(input, count, MPI_INT, 0, MPI_COMM_WORLD);)))))
+    }
+}
+
+static void others(void)
+{
+    MPI_Scan(&rank, output, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } cases[] = {
+        { "large", large },
+        { "small", small },
+        { "reduce", late_reduce },
+        { "nonblocking", late_start },
+        { "freed", freed },
+        { "until_stopped", until_stopped },
+        { "alternating", alternating },
+        { "many_communicators", many_communicators },
+        { "many_sites", many_sites },
+        { "others", others },
+    };
+    size_t chosen = 0;
+
+    while (argc > 1 && chosen < sizeof(cases) / sizeof(*cases) &&
+           strcmp(cases[chosen].name, argv[1]) != 0)
+        chosen++;
+    if (argc < 2 || chosen == sizeof(cases) / sizeof(*cases))
+        return 2;
+
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    late_rank = argc > 2 ? (int)strtol(argv[2], NULL, 10) : -1;
+    cases[chosen].run();
+    if (rank == late_rank)
+        printf("%f\n", slept);
+    return MPI_Finalize();
+}

@@ -1,0 +1,141 @@
+#!/usr/bin/env bats
+# cailrun --report and --compare, and the same figures as the daemon has them.
+load ../helpers
+load ../shim/jobs
+
+JOB=$BUILD/tests/report/job
+
+# report FILTER VALUE
+report() { assert_equal "$(jq -c "$1" report.json)" "$2" "$1 in $(<errors)"; }
+
+# on_one_node RANKS ARGUMENT...
+on_one_node() { mpi_native "$1" cailrun --report=report.json "${@:2}" >slept 2>errors; }
+
+on_two_nodes() { CAIL_REPORT_FILE=report.json cluster_run 3 0,0,1 "$@" >slept 2>errors; }
+
+# assert_late RANK COLLECTIVE FUNCTION
+assert_late() {
+    report '.late_ranks[0].rank' "$1"
+    report ".late_ranks[0].seconds / $(<slept) | . > 0.9 and . < 1.1" true
+    report '.sites[0] | [.collective, .function, .late_rank]' "[\"$2\",\"$3\",$1]"
+    assert_lines errors "$2 in $3 (job.c:" 1
+    assert_contains "$(tail -n 1 errors)" "limit: rank $1 is late"
+}
+
+@test "it names the late rank, the site and the time, on one node" {
+    start_daemon
+    on_one_node 3 "$JOB" large 1
+    assert_late 1 allreduce late_sum
+    assert_counter .allreduce.calls 24
+    report '.collectives.allreduce | [.calls, .offloaded_calls, .bytes]' "[8,8,$((8 * 65536))]"
+    report ".collectives.allreduce.wait_seconds / $(<slept) | . > 0.6 and . < 0.8" true
+    report ".wall_seconds > $(<slept)" true
+    assert_lines errors '[cail] report: 3 ranks' 1
+    assert_lines errors bcast 0
+}
+
+@test "and on two, whose clocks differ, for offloaded and native calls" {
+    local skewed=(sh -c '[ "$OMPI_COMM_WORLD_RANK" != 2 ] ||
+        exec unshare --time --monotonic 1000 "$@"; exec "$@"' sh)
+    unshare --time --monotonic 1000 true || skip "this user cannot make a time namespace"
+    start_cluster 2
+    on_two_nodes "${skewed[@]}" "$JOB" large 1
+    assert_late 1 allreduce late_sum
+    assert_total .allreduce.calls 24
+
+    on_two_nodes "${skewed[@]}" "$JOB" reduce 1
+    assert_late 1 reduce late_reduce
+    assert_total .reduce.calls 0
+}
+
+@test "it names the size, limit and variable of what stayed native" {
+    start_cluster 2
+    on_two_nodes "$JOB" small 2
+    assert_late 2 allreduce late_sum
+    report '.native | map([.collective, .calls, .largest_bytes, .reason, .limit, .variable])' \
+        '[["allreduce",8,4,"too_small",32768,"CAIL_ALLREDUCE_NETWORK_MIN"]]'
+    assert_lines errors 'under 32.0 KiB; lower CAIL_ALLREDUCE_NETWORK_MIN' 1
+}
+
+@test "time that a rank computes beside a non-blocking call is no waiting" {
+    start_daemon
+    on_one_node 2 "$JOB" nonblocking 1
+    assert_late 1 allreduce late_start
+    assert_counter .allreduce.nonblocking_calls 8
+
+    CAIL_NONBLOCKING=0 on_one_node 2 "$JOB" nonblocking 0
+    assert_late 0 allreduce late_start
+    report '.native | map(select(.nonblocking) | [.reason, .calls])' '[["nonblocking_off",4]]'
+    assert_counter .allreduce.native.nonblocking_off 8
+}
+
+@test "a rank that was late on a freed communicator is named by its rank in the job" {
+    start_daemon
+    on_one_node 3 "$JOB" freed 2
+    assert_late 2 allreduce late_sum
+}
+
+@test "a Fortran program's sites are its own, and not MPI's bindings" {
+    need mpifort
+    start_daemon
+    mpifort -w -g -o late "$SOURCE/tests/report/late.f90"
+    on_one_node 2 ./late
+    report '.sites | map([.function, .calls])' '[["late_sum_",1],["punctual_sum_",2]]'
+}
+
+@test "the reason is that there is no daemon, or that it drains" {
+    CAIL_REPORT_FILE=report.json mpi_run 2 "$JOB" alternating 2>errors
+    report '.native | map([.reason, .calls])' '[["no_daemon",200]]'
+    start_daemon
+    cailctl drain --wait
+    on_one_node 2 "$JOB" alternating
+    report '.native | map([.reason, .calls])' '[["draining",200]]'
+}
+
+@test "--compare leaves half the calls of each size native" {
+    start_daemon
+    on_one_node 2 --compare "$JOB" alternating
+    assert_counter '.allreduce | [.calls, .native.compared] | @csv' 200,200
+    report '.comparison.sizes | map([.largest_bytes, .calls]) | sort' '[[4,100],[65536,100]]'
+    report '.sizes | map(.offloaded_calls | . > 30 and . < 70)' '[true,true]'
+    report '.comparison.uncertainty_seconds > 0 and .native == []' true
+    assert_lines errors '[cail] compared: ' 1
+
+    CAIL_COLLECTIVES=bcast on_one_node 2 --compare "$JOB" alternating
+    assert_lines errors '[cail] compared: no difference' 1
+}
+
+@test "a program with other collectives gets no table of zeros" {
+    start_daemon
+    on_one_node 2 "$JOB" others
+    assert_lines errors '' 2
+    assert_contains "$(tail -n 1 errors)" 'limit: not collectives'
+}
+
+@test "memory is bounded, and every call counts, however many communicators and sites there are" {
+    start_daemon
+    on_one_node 1 "$JOB" many_communicators
+    report .collectives.bcast.calls 2048000
+    [[ ${SANITIZER_RUNTIME-} ]] || (($(<slept) < 16384))
+
+    on_one_node 1 "$JOB" many_sites
+    report '[.collectives.bcast.calls, (.sites | length)]' '[5120,32]'
+    (($(wc -l <errors) <= 24))
+}
+
+@test "a file that cannot be written is refused at the start, or else leaves the text" {
+    start_daemon
+    run -2 cailrun --report=missing/report.json "$JOB" others
+    assert_contains "$output" 'missing/report.json: No such file'
+    CAIL_REPORT_FILE=/dev/full mpi_run 2 "$JOB" alternating 2>errors
+    assert_lines errors '[cail] limit: ' 1
+    assert_lines errors '/dev/full: No space left' 1
+}
+
+@test "names from the program stay text" {
+    start_daemon
+    strip -o $'a"\e[2J\n\xff' "$JOB"
+    on_one_node 2 ./$'a"\e[2J\n\xff' small 1
+    report '.sites[0].object | startswith("a\"?[2J??+0x")' true
+    run ! grep -v '^\[cail\] [[:print:]]*$' errors
+}
