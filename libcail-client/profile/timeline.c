@@ -12,6 +12,7 @@
 #define CAPACITY_MIN 8
 /* Until then a comparison would be much of what a short-lived communicator costs. */
 #define FIRST_DUE 32
+#define DUE_GROWTH 8
 #define DUE_MAX (TIMELINE_CALLS_MAX / 2)
 /* How far the daemon's view may lag. */
 #define COMPARE_NS (NS_PER_S / 2)
@@ -132,7 +133,7 @@ static unsigned plan_next(struct cail_timeline *timeline, uint64_t elapsed_ns)
 {
     const size_t count = timeline->count, period_ns = elapsed_ns / count + 1;
 
-    timeline->due = (uint32_t)min_size(min_size(COMPARE_NS / period_ns, 2 * count), DUE_MAX);
+    timeline->due = (uint32_t)min_size(min_size(COMPARE_NS / period_ns, DUE_GROWTH * count), DUE_MAX);
     if (!totals_are_sampled())
         return 0;
     return (unsigned)(count * min_size(SAMPLE_NS / period_ns, CALLS_A_SAMPLED_CALL - 1));

@@ -108,7 +108,7 @@ C
     mpicc -o early early.c
     unset CAIL_MIN_MSG_SIZE
     CAIL_BCAST_MIN=32K launch cailrun ./early
-    CAIL_BCAST_MIN=32K launch cailrun --report ./early # which rules out the shortcut for small calls
+    CAIL_BCAST_MIN=32K launch cailrun --report ./early
     assert_counter '.bcast.native | [.too_small, .no_agreement] | @csv' 4,4
     # By default, whichever way two ranks take it.
     launch cailrun ./early

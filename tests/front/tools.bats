@@ -50,7 +50,7 @@ check_profilers() {
 @test "--report names the limit that kept a non-blocking call native" {
     compile app app.c
     CAIL_IALLTOALL_RANKS_MAX=1 launch cailrun --report ./app
-    assert_contains "$(<errors)" 'too_many_ranks (non-blocking, over CAIL_IALLTOALL_RANKS_MAX)'
+    assert_contains "$(<errors)" 'over 1 rank a node; raise CAIL_IALLTOALL_RANKS_MAX'
 }
 
 @test "--report says why CAIL took no part" {

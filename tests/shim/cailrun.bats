@@ -47,18 +47,15 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
 @test "a daemon that answers is used, and --report sums up the job" {
     export CAIL_SOCKET=$TEST_DIR/daemon.sock
     start_daemon
-    CAIL_WARN=0 mpi_native 2 cailrun --report "$CASES" three_allreduces three_alltoalls \
+    CAIL_WARN=0 mpi_native 2 cailrun --report=report.json "$CASES" three_allreduces three_alltoalls \
         unsupported inside_finalize 2>errors
     [[ ! -e $private ]]
     assert_total .allreduce.calls 4
-    assert_lines errors '[cail] report: calls and bytes are summed over 2 ranks' 1
-    assert_lines errors '[cail] allreduce: 4 calls offloaded, 589824 bytes, ' 1
-    assert_lines errors '[cail] allreduce: 4 calls native, too_small' 1
-    assert_lines errors '[cail] allreduce: 6 calls native, unsupported_type' 1
-    assert_lines errors '[cail] alltoall: 6 calls offloaded, 18000 bytes, ' 1
-    assert_lines errors '[cail] alltoall: 2 calls native, too_large' 1
-    assert_equal "$(grep ' 0.000000 s' errors | grep -vc ': 0 calls offloaded')" 0
-    assert_lines errors '[cail] bcast: 0 calls offloaded' 1
+    assert_lines errors '[cail] report: 2 ranks' 1
+    assert_equal "$(jq -c '.collectives | [.allreduce, .alltoall, .bcast | .offloaded_calls]' \
+        report.json)" '[2,3,0]'
+    assert_equal "$(jq -c '.native | map([.collective, .reason, .calls]) | sort' report.json)" \
+        '[["allreduce","too_small",2],["allreduce","unsupported_type",3],["alltoall","too_large",1]]'
 }
 
 @test "the daemon is started at CAIL_SOCKET if that is set" {

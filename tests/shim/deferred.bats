@@ -9,17 +9,22 @@ setup() {
     count_native_calls
 }
 
+# For tests that count native calls, or in which a rank must return while another is in the call.
+without_timing() { export CAIL_TIMING=0; }
+
 # replay CASE...: ranks 1 and 3 are on the node that fails
 replay() { cluster_run 4 cyclic "$BUILD/tests/shim/replays" "$@"; }
 
 # assert_native_calls SMALL LARGE
 assert_native_calls() {
+    without_timing
     cluster_run 2 cyclic "$BUILD/tests/shim/replays" count_native_calls 2>errors
     assert_lines errors "native calls: $1 small, $2 large" 2
     assert_lines errors '[cail' 0
 }
 
 assert_aborts() {
+    without_timing
     CAIL_RECOVERY=abort run replay "$1"
     assert_equal "$status" 1
     assert_contains "$output" "[cail ERROR] aborting, because $2 and recovery = abort"
@@ -43,6 +48,7 @@ assert_aborts() {
 }
 
 @test "a job in which one rank makes a window goes over to checking every call" {
+    without_timing
     start_cluster 2
     cluster_run 2 cyclic "$BUILD/tests/shim/replays" making_a_window 2>errors
     assert_lines errors 'native calls: 10 small, 10 large' 2
@@ -76,6 +82,7 @@ assert_aborts() {
 }
 
 @test "ranks that have returned replay a call from wherever they have gone" {
+    without_timing
     start_cluster 2
     assert_expected replay blocked_in_receive going_on failing_around_asking into_finalize 2>errors
     assert_lines errors '[cail WARN] continuing on native MPI: the test cut the call short' 1
@@ -83,6 +90,7 @@ assert_aborts() {
 }
 
 @test "ranks that wait long for a replay say why, and still get it" {
+    without_timing
     start_cluster 2
     TEST_TIME_FLIES=1 start_job replay waiting_outside_mpi
     wait_until 30 grep -q 'rank 1 has waited ten minutes.*CAIL_RECOVERY=check' job.log

@@ -5,17 +5,17 @@ load jobs
 needed() { readelf -d "$PREFIX/lib/$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\.so.*/\1/p' | grep -v ^ld- | sort | xargs; }
 exports() { nm -D --defined-only "$PREFIX/lib/$1" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }'; }
 
-@test "the libraries need only libc, MPI and each other" {
+@test "the libraries need only libc, its unwinder, MPI and each other" {
     skip_if_sanitized
     assert_equal "$(needed libcail-client.so)" libc
     assert_equal "$(needed libcail.so)" libc
-    assert_equal "$(needed cail/cail-openmpi.so)" "libc libcail-client libmpi"
-    assert_equal "$(needed cail/cail-abi.so)" "libc libcail-client"
+    assert_equal "$(needed cail/cail-openmpi.so)" "libc libcail-client libgcc_s libmpi"
+    assert_equal "$(needed cail/cail-abi.so)" "libc libcail-client libgcc_s"
 }
 
-@test "the client library exports exactly cail.h, and the shim only MPI's names" {
+@test "the client library exports exactly its headers, and the shim only MPI's names" {
     assert_equal "$(exports libcail-client.so | sort)" \
-        "$(grep -E '^[a-z]' "$PREFIX/include/cail.h" | grep -oE 'cail_[a-z_]+\(' | tr -d '(' | sort)"
+        "$(grep -hE '^[a-z]' "$PREFIX"/include/cail{,-profile}.h | grep -oE 'cail_[a-z_]+\(' | tr -d '(' | sort)"
     exports libcail.so >names
     assert_equal "$(grep -viE '^P?MPIX?_[a-z_]+$' names)" ''
     assert_equal "$(sed -n 's/^PMPI_/MPI_/p' names)" "$(grep ^MPI_ names)"

@@ -66,8 +66,8 @@ mpich_run() {
     need_mpich
     start_daemon
     export DAEMON_PID
-    CAIL_MIN_MSG_SIZE='' CAIL_REPORT=1 mpich_run 3 "$MPICH/cases" blocked_while_daemon_dies 2>errors
-    assert_contains "$(grep 'allreduce: 12[03] calls' errors)" offloaded
+    CAIL_MIN_MSG_SIZE='' CAIL_REPORT_FILE=report.json mpich_run 3 "$MPICH/cases" blocked_while_daemon_dies 2>errors
+    jq -e '.collectives.allreduce.offloaded_calls | . == 40 or . == 41' report.json
 }
 
 @test "they finish though the other ranks block, and ulimit -v leaves no room to map a call" {
@@ -89,6 +89,7 @@ mpich_run() {
 }
 
 @test "MPICH checks every call across nodes, unless recovery is abort" {
+    export CAIL_TIMING=0 # which has allreduces of its own
     need_mpich
     start_cluster 2
     launcher=("$SOURCE/tools/cail-cluster" exec "$CLUSTER" block)

@@ -151,7 +151,7 @@ offloaded_across_nodes() {
     assert_lines errors ERROR 0
     assert_lines errors report: 0
     assert_total .allreduce.algorithms.ring.calls 2
-    assert_total .allreduce.native.no_agreement 2
+    assert_total .allreduce.native.nonblocking_off 2
     assert_total .alltoall.calls 6
 }
 
