@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,8 +16,13 @@ void log_set_level(int priority)
     level = priority;
 }
 
+bool log_is_wanted(int priority)
+{
+    return priority <= level;
+}
+
 /* The variable is inherited by processes whose stderr has been redirected, hence the inode. */
-static bool stderr_is_journal(void)
+bool log_is_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;
@@ -32,7 +36,7 @@ static bool stderr_is_journal(void)
 
 void log_at(int priority, const char *format, ...)
 {
-    if (priority > level)
+    if (!log_is_wanted(priority))
         return;
 
     char line[1024];
@@ -47,7 +51,7 @@ void log_at(int priority, const char *format, ...)
     const char *label = priority <= LOG_ERR       ? "error: "
                         : priority == LOG_WARNING ? "warning: "
                                                   : "";
-    if (stderr_is_journal())
+    if (log_is_journal())
         fprintf(stderr, "<%d>%s\n", priority, line);
     else
         fprintf(stderr, "caild: %s%s\n", label, line);

@@ -73,19 +73,23 @@ static int open_socket(struct cail_client *client, const char *path, struct erro
     return client->socket < 0 ? client->socket : 0;
 }
 
-/* A label for cailctl, and nothing more: identity comes from the socket. */
-static void name_job(char *label)
+static bool copy_variable(const char *name, char *text, size_t capacity)
+{
+    const char *value = getenv(name);
+    return value && snprintf(text, capacity, "%s", value) > 0;
+}
+
+static void name_job(struct job_name *name)
 {
     static const char *const variables[] = { "CAIL_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
                                              "PMIX_NAMESPACE" };
-    for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++) {
-        const char *value = getenv(variables[i]);
-        if (value && *value) {
-            snprintf(label, JOB_LABEL_MAX, "%s", value);
+
+    if (copy_variable("SLURM_JOB_ID", name->slurm_job, sizeof(name->slurm_job)))
+        copy_variable("SLURM_STEP_ID", name->slurm_step, sizeof(name->slurm_step));
+    for (size_t i = 0; i < sizeof(variables) / sizeof(*variables); i++)
+        if (copy_variable(variables[i], name->label, sizeof(name->label)))
             return;
-        }
-    }
-    snprintf(label, JOB_LABEL_MAX, "ppid-%d", getppid());
+    snprintf(name->label, sizeof(name->label), "ppid-%d", getppid());
 }
 
 static int greet(struct cail_client *client, struct error *err)
@@ -96,7 +100,7 @@ static int greet(struct cail_client *client, struct error *err)
 
     message_init(&message, MESSAGE_HELLO);
     message.hello.segment_version = SEGMENT_VERSION;
-    name_job(message.hello.job);
+    name_job(&message.hello.job);
     int r = message_call(client->socket, &message, &memory, &doorbell, HELLO_TIMEOUT_NS, err);
     if (r < 0)
         return r;

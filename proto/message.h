@@ -14,9 +14,10 @@
 
 #define DEFAULT_SOCKET "/run/cail/cail.sock"
 #define MESSAGE_MAGIC 0x4c494143U /* "CAIL" */
-#define MESSAGE_VERSION 6
+#define MESSAGE_VERSION 7
 #define MESSAGE_FDS_MAX 2
 #define JOB_LABEL_MAX 64
+#define SLURM_ID_MAX 24
 #define DEVICE_SLOTS 64
 
 enum message_kind {
@@ -26,7 +27,7 @@ enum message_kind {
     MESSAGE_LOCAL_PEER, /* the reply carries the segment and heap of another local member */
     MESSAGE_LEAVE,      /* no reply */
     MESSAGE_EXPORT,     /* fill a device slot; on failure the client stages that memory */
-    MESSAGE_COMMAND,    /* from cailctl, without HELLO: @text names it; + a memfd of JSON back */
+    MESSAGE_COMMAND,    /* from cailctl, without HELLO: @text is "NAME [OPERAND]"; + JSON back */
     MESSAGE_RELEASE, /* no reply: part of the heap may have become a hole, and so cost no quota */
     MESSAGE_ADDRESS, /* the reply is @address, as it is now */
     MESSAGE_NOTICES, /* once; the reply carries a pipe: see segment_header.armed */
@@ -41,6 +42,12 @@ struct device_export {
     uint32_t reserved;
 };
 
+/* For cailctl, and nothing more: identity comes from the socket. */
+struct job_name {
+    char label[JOB_LABEL_MAX];
+    char slurm_job[SLURM_ID_MAX], slurm_step[SLURM_ID_MAX]; /* each may be empty */
+};
+
 struct message {
     uint32_t magic;
     uint16_t version;
@@ -51,7 +58,7 @@ struct message {
     union {
         struct {
             uint32_t segment_version;
-            char job[JOB_LABEL_MAX];
+            struct job_name job;
         } hello;
         struct {
             uint64_t client;

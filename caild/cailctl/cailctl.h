@@ -16,20 +16,19 @@ enum exit_code {
 };
 
 struct arguments {
-    const char *socket; /* never NULL */
-    const char *config; /* NULL for the default file */
-    const char *file;   /* the operand, or --output; NULL for none */
+    const char *socket;           /* never NULL */
+    const char *config;           /* NULL for the default file */
+    const char *operand, *output; /* NULL if not given */
     const char *sysroot;
     const char *hosts, *launcher; /* NULL if not given */
     uint64_t timeout_ns;
     uint64_t watch_ns;                       /* 0 without --watch */
     uint64_t count, ranks, peers, max_bytes; /* 0 if not given */
-    bool socket_given, json, wait, force, links_only;
+    bool socket_given, json, all, wait, force, links_only;
 };
 
 /* Commands that are one request to the daemon need only print its reply. */
 void print_status(json_t *status);
-void print_jobs(json_t *reply);
 void print_peers(json_t *reply);
 void print_reloaded(json_t *reply);
 void print_state(json_t *status);
@@ -37,6 +36,7 @@ void print_state(json_t *status);
 /* The others return their exit code. */
 int command_wait_ready(const struct arguments *arguments);
 int command_stats(const struct arguments *arguments);
+int command_jobs(const struct arguments *arguments);
 int command_stalls(const struct arguments *arguments);
 int command_metrics(const struct arguments *arguments);
 int command_drain(const struct arguments *arguments);

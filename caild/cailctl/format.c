@@ -6,7 +6,7 @@
 
 #include "proto/error.h"
 
-#define COLUMNS_MAX 12
+#define COLUMNS_MAX 16
 
 struct words words(const char *format, ...)
 {

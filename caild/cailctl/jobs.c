@@ -1,16 +1,26 @@
 /* jobs and stalls: what the applications are doing. */
+#include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "caild/cailctl/format.h"
 #include "caild/cailctl/query.h"
+#include "proto/message.h"
 
 /* Long enough for a daemon to dial the other nodes of a stalled job, and hear from them. */
 #define DIAL_US 700000
+#define JOB_ID_MAX (JOB_LABEL_MAX + SLURM_ID_MAX - 1) /* LABEL.STEP */
+
+static struct words text_or_dash(const json_t *job, const char *key)
+{
+    const char *text = get_text(job, key);
+    return words("%s", *text ? text : "-");
+}
 
 static struct words job_label(const json_t *job)
 {
-    const char *label = get_text(job, "job");
-    return words("%s", *label ? label : "-");
+    const char *step = get_text(job, "slurm_step");
+    return words("%s%s%s", text_or_dash(job, "job").text, *step ? "." : "", step);
 }
 
 static struct words slowest_rank(const json_t *slowest)
@@ -28,7 +38,7 @@ static void print_none(const json_t *reply, const char *what)
            json_is_true(get(reply, "own_only")) ? " of yours; only root sees other users'" : "");
 }
 
-void print_jobs(json_t *reply)
+static void print_jobs(json_t *reply)
 {
     json_t *jobs = get(reply, "jobs"), *job;
     size_t index;
@@ -48,6 +58,68 @@ void print_jobs(json_t *reply)
                   format_bytes(get_number(job, "device_memory_bytes")).text,
                   slowest_rank(get(job, "slowest")).text);
     table_print(table, "llrrrrrrl");
+}
+
+static struct words local_time(time_t seconds)
+{
+    struct words result = { "-" };
+    struct tm parts;
+
+    if (localtime_r(&seconds, &parts))
+        strftime(result.text, sizeof(result.text), "%FT%T", &parts);
+    return result;
+}
+
+static void print_summaries(json_t *reply)
+{
+    json_t *jobs = get(reply, "jobs"), *job;
+    size_t index;
+
+    if (json_array_size(jobs) == 0) {
+        print_none(reply, "jobs");
+        return;
+    }
+    json_auto_t *table = json_array();
+    table_add(table,
+              "JOB\tUSER\tPROGRAM\tSTATE\tSTART\tELAPSED\tRANKS\tCALLS\tBYTES\tNATIVE\tSLOWEST");
+    json_array_foreach(jobs, index, job)
+        table_add(table, "%s\t%s\t%s\t%s\t%s\t%s\t%lld\t%s\t%s\t%s\t%s", job_label(job).text,
+                  format_user(get_integer(job, "uid")).text, text_or_dash(job, "program").text,
+                  text_or_dash(job, "state").text, local_time(get_integer(job, "start_time")).text,
+                  format_seconds(get_number(job, "wall_seconds")).text, get_integer(job, "ranks"),
+                  format_count(get_integer(job, "calls")).text,
+                  format_bytes(get_number(job, "bytes")).text,
+                  format_count(get_integer(job, "native_calls")).text,
+                  slowest_rank(get(job, "slowest")).text);
+    table_print(table, "lllllrrrrrl");
+}
+
+static int show_one_job(const struct arguments *arguments, const char *id)
+{
+    json_auto_t *reply = NULL;
+
+    if (!*id || strlen(id) > JOB_ID_MAX)
+        return fail(EXIT_USAGE, "expected a job's ID of 1 to %d bytes, such as 8812 or 8812.0",
+                    JOB_ID_MAX);
+    int code = query(arguments, words("history %s", id).text, &reply);
+    if (code != EXIT_OK)
+        return code;
+
+    const bool found = json_array_size(get(reply, "jobs")) > 0;
+    show(arguments, reply, found ? print_summaries : NULL);
+    return found ? EXIT_OK
+                 : fail(EXIT_FAILED,
+                        "no job \"%s\"%s is known on this node; see \"cailctl jobs --all\"",
+                        words("%s", id).text,
+                        json_is_true(get(reply, "own_only")) ? " of yours" : "");
+}
+
+int command_jobs(const struct arguments *arguments)
+{
+    if (arguments->operand)
+        return show_one_job(arguments, arguments->operand);
+    return arguments->all ? query_and_show(arguments, "history", print_summaries)
+                          : query_and_show(arguments, "jobs", print_jobs);
 }
 
 static void print_stall(json_t *stall)

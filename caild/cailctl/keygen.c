@@ -15,7 +15,7 @@ int command_keygen(const struct arguments *arguments)
     unsigned char key[KEY_BYTES];
     struct config config;
     struct new_file file = {
-        .path = arguments->file,
+        .path = arguments->operand,
         .data = key,
         .bytes = sizeof(key),
         .mode = 0600,

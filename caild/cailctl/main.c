@@ -20,6 +20,7 @@ enum flag {
     FLAG_JSON,
     FLAG_WATCH,
     FLAG_COUNT,
+    FLAG_ALL,
     FLAG_WAIT,
     FLAG_FORCE,
     FLAG_OUTPUT,
@@ -54,6 +55,7 @@ static const struct {
                      " N",
                      .help = "stats --watch: stop after N intervals",
                      { VALUE_COUNT, 1, .max = INT32_MAX } },
+    [FLAG_ALL] = { "all", "", .help = "jobs: also those that have ended" },
     [FLAG_WAIT] = { "wait", "", .help = "drain: return once no job uses the daemon" },
     [FLAG_FORCE] = { "force", "", .help = "keygen, tune, tune-network: replace an existing file" },
     [FLAG_OUTPUT] = { "output", " FILE", .help = "tune, tune-network: write the drop-in to FILE" },
@@ -90,8 +92,8 @@ static const struct command {
     { "status", NULL, print_status, QUERY, 5, "", "is the daemon up, and on what (the default)" },
     { "stats", command_stats, NULL, QUERY | TAKES(WATCH) | TAKES(COUNT), 5, "",
       "calls, bytes, latency, and why calls ran natively" },
-    { "jobs", NULL, print_jobs, QUERY, 5, "",
-      "each job's ranks, traffic, memory and slowest rank" },
+    { "jobs", command_jobs, NULL, QUERY | TAKES(ALL), 5, "[ID]",
+      "the running jobs, or the summary of one, even if it has ended" },
     { "peers", NULL, print_peers, QUERY, 5, "", "the links to other nodes" },
     { "stalls", command_stalls, NULL, QUERY, 5, "", "which ranks the others are waiting for" },
     { "metrics", command_metrics, NULL, QUERY, 5, "", "the statistics as Prometheus text" },
@@ -172,13 +174,14 @@ static int parse_values(const char *const values[FLAGS], struct arguments *argum
 
     arguments->socket = values[FLAG_SOCKET];
     arguments->config = values[FLAG_CONFIG];
-    arguments->file = values[FLAG_OUTPUT];
+    arguments->output = values[FLAG_OUTPUT];
     arguments->sysroot = values[FLAG_SYSROOT] ? values[FLAG_SYSROOT] : "";
     arguments->hosts = values[FLAG_HOSTS];
     arguments->launcher = values[FLAG_LAUNCHER];
     arguments->socket_given = values[FLAG_SOCKET];
     arguments->links_only = values[FLAG_LINKS_ONLY];
     arguments->json = values[FLAG_JSON];
+    arguments->all = values[FLAG_ALL];
     arguments->wait = values[FLAG_WAIT];
     arguments->force = values[FLAG_FORCE];
 
@@ -264,7 +267,7 @@ static int run(int argc, char **argv)
     if (parse_values(values, &arguments) != EXIT_OK)
         return EXIT_USAGE;
     if (*command->operand && optind < argc)
-        arguments.file = argv[optind++];
+        arguments.operand = argv[optind++];
     if (optind < argc && values[FLAG_WATCH] && !*values[FLAG_WATCH])
         return fail(EXIT_USAGE, "unexpected \"%s\"; give an interval as in --watch=2",
                     argv[optind]);

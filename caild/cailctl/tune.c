@@ -245,7 +245,7 @@ static void print_drop_in(json_t *report, FILE *out)
 
 static int deliver(const struct arguments *arguments, json_t *report)
 {
-    struct new_file file = { .path = arguments->file, .mode = 0644, .replace = arguments->force };
+    struct new_file file = { .path = arguments->output, .mode = 0644, .replace = arguments->force };
     char *text = NULL;
 
     FILE *out = open_memstream(&text, &file.bytes);
@@ -335,7 +335,7 @@ int command_tune(const struct arguments *arguments)
 
     if (ranks < 2)
         return fail(EXIT_USAGE, "--ranks \"1\": tune takes from 2 to 1024");
-    int code = arguments->file ? file_check(arguments->file, arguments->force) : EXIT_OK;
+    int code = arguments->output ? file_check(arguments->output, arguments->force) : EXIT_OK;
     if (code == EXIT_OK)
         code = query(arguments, "status", &status);
     if (code != EXIT_OK)

@@ -103,7 +103,7 @@ int command_tune_network(const struct arguments *arguments)
     char *launcher = NULL;
     size_t bytes;
 
-    if (arguments->links_only && arguments->file)
+    if (arguments->links_only && arguments->output)
         return fail(EXIT_USAGE, "--links-only chooses no settings for --output to write");
     FILE *out = open_memstream(&launcher, &bytes);
     if (!out)
@@ -111,8 +111,8 @@ int command_tune_network(const struct arguments *arguments)
     int code = print_launcher(arguments, out);
     fclose(out);
 
-    if (code == EXIT_OK && arguments->file)
-        code = file_check(arguments->file, arguments->force);
+    if (code == EXIT_OK && arguments->output)
+        code = file_check(arguments->output, arguments->force);
     if (code == EXIT_OK)
         code = test_and_tune(arguments, launcher);
     free(launcher);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "caild/control/group.h"
+#include "caild/control/job.h"
 #include "caild/control/report.h"
 #include "caild/control/socket.h"
 
@@ -91,6 +92,7 @@ static void client_close(struct client *client, bool dead)
     if (client->id != 0) {
         struct segment_header *header = segment_header(&client->memory.shared.segment);
         counters_add(&daemon->totals.departed, header->counters);
+        job_remove_client(client);
         groups_lose_client(client);
         if (dead)
             header->gone = true;
@@ -107,6 +109,14 @@ static int connection_limit(const struct daemon *daemon, const struct user *user
     return error_set(err, -EDQUOT,
                      "uid %u has reached max_connections (%" PRIu64 "); raise it in cail.conf",
                      user->account.uid, daemon->config.max_connections);
+}
+
+static struct job_name printable(struct job_name name)
+{
+    text_sanitize(name.label, sizeof(name.label));
+    text_sanitize(name.slurm_job, sizeof(name.slurm_job));
+    text_sanitize(name.slurm_step, sizeof(name.slurm_step));
+    return name;
 }
 
 static int admit(struct client *client, const struct message *hello, const struct message_fds *fds,
@@ -133,7 +143,10 @@ static int admit(struct client *client, const struct message *hello, const struc
     if (client->doorbell < 0)
         return error_set(err, -EDQUOT, NO_DESCRIPTOR_TEXT);
     client->memory.gpu = gpu_client_new(daemon->gpus, client->user->account.uid, client->pid);
-    return client->memory.gpu ? 0 : error_set(err, -ENOMEM, "caild is out of memory");
+    client->job_name = printable(hello->hello.job);
+    if (!client->memory.gpu || job_add_client(client) < 0)
+        return error_set(err, -ENOMEM, "caild is out of memory");
+    return 0;
 }
 
 static int welcome(struct client *client, const struct message *hello, struct message_fds *fds,
@@ -149,8 +162,6 @@ static int welcome(struct client *client, const struct message *hello, struct me
     client->id = ++daemon->last_client_id;
     client->memfds = *fds;
     fds->count = 0;
-    memcpy(client->job, hello->hello.job, sizeof(client->job));
-    text_sanitize(client->job, sizeof(client->job));
     client->user->connections++;
     daemon->totals.accepted++;
 

@@ -5,6 +5,7 @@
 
 #define NO_DESCRIPTOR_TEXT "caild has no free descriptor; raise LimitNOFILE= in caild.service"
 
+struct job;
 struct membership;
 
 struct client {
@@ -22,7 +23,9 @@ struct client {
     bool unreachable; /* a reply could not be sent, though it had not hung up */
 
     uint64_t id; /* 0 before HELLO */
-    char job[JOB_LABEL_MAX];
+    struct job_name job_name;
+    struct job *job; /* from HELLO until it has gone */
+    LIST_ENTRY(client) job_link;
     struct message_fds memfds;
     int doorbell;
     struct client_memory memory;
@@ -30,6 +33,8 @@ struct client {
 
     struct membership **control_blocks; /* by index */
     size_t control_block_capacity;
+    /* A process is named by its rank in its largest group, which is usually the world. */
+    uint32_t rank, largest_group;
     uint64_t caused_wait_ns; /* in groups that are over */
 };
 
@@ -53,4 +58,4 @@ void clients_reap(struct daemon *daemon);
 void clients_close_all(struct daemon *daemon);
 
 /* command.c: run a request of cailctl. Always replies. */
-void command_run(struct client *client, const char *name);
+void command_run(struct client *client, const char *text);

@@ -8,16 +8,16 @@
 #include "caild/control/report.h"
 #include "caild/log.h"
 
-static json_t *drain(struct daemon *daemon, const struct user *asker)
+static json_t *drain(const struct request *request)
 {
-    daemon_drain(daemon);
-    return report_status(daemon, asker);
+    daemon_drain(request->daemon);
+    return report_status(request);
 }
 
-static json_t *resume(struct daemon *daemon, const struct user *asker)
+static json_t *resume(const struct request *request)
 {
-    daemon_resume(daemon);
-    return report_status(daemon, asker);
+    daemon_resume(request->daemon);
+    return report_status(request);
 }
 
 static void add_held(void *held, const char *key)
@@ -37,17 +37,16 @@ static json_t *split_lines(char *text)
     return lines;
 }
 
-static json_t *reload(struct daemon *daemon, const struct user *asker)
+static json_t *reload(const struct request *request)
 {
     char *text = NULL;
     size_t length;
     FILE *problems = open_memstream(&text, &length);
 
-    (void)asker;
     if (!problems)
         return NULL;
     json_t *held = json_array();
-    int r = daemon_reload(daemon, problems, add_held, held);
+    int r = daemon_reload(request->daemon, problems, add_held, held);
     fclose(problems);
 
     json_t *result = r < 0 ? json_pack("{s:o}", "problems", split_lines(text))
@@ -59,19 +58,20 @@ static json_t *reload(struct daemon *daemon, const struct user *asker)
 
 static const struct command {
     const char *name;
-    json_t *(*run)(struct daemon *daemon, const struct user *asker);
+    json_t *(*run)(const struct request *request);
     bool privileged;
 } commands[] = {
-    { "status", report_status, false }, { "stats", report_stats, false },
-    { "jobs", report_jobs, false },     { "stalls", report_stalls, false },
-    { "peers", report_peers, false },   { "reload", reload, true },
-    { "drain", drain, true },           { "resume", resume, true },
+    { "status", report_status, false },   { "stats", report_stats, false },
+    { "jobs", report_jobs, false },       { "stalls", report_stalls, false },
+    { "peers", report_peers, false },     { "reload", reload, true },
+    { "history", report_history, false }, { "drain", drain, true },
+    { "resume", resume, true },
 };
 
-static const struct command *find_command(const char *name)
+static const struct command *find_command(const char *name, size_t length)
 {
     for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)
-        if (strcmp(commands[i].name, name) == 0)
+        if (strncmp(commands[i].name, name, length) == 0 && !commands[i].name[length])
             return &commands[i];
     return NULL;
 }
@@ -104,23 +104,25 @@ static int reply_with(struct client *client, const json_t *result, struct error 
     return r;
 }
 
-void command_run(struct client *client, const char *name)
+void command_run(struct client *client, const char *text)
 {
-    const struct command *command = find_command(name);
+    const size_t length = strcspn(text, " ");
+    const struct command *command = find_command(text, length);
+    const struct request request = { client->daemon, client->user, text + length + !!text[length] };
     struct error err;
     int r;
 
     if (!command) {
-        r = error_set(&err, -ENOSYS, "this caild has no command \"%s\"; upgrade it", name);
+        r = error_set(&err, -ENOSYS, "this caild has no command \"%s\"; upgrade it", text);
     } else if (command->privileged && !user_is_administrator(client->user)) {
-        r = error_set(&err, -EPERM, "only root and the daemon's own user may %s", name);
+        r = error_set(&err, -EPERM, "only root and the daemon's own user may %s", command->name);
     } else {
         r = user_count_command(client->user, &err);
     }
     if (r == 0) {
         clients_reap(client->daemon);
         groups_follow_up(client->daemon);
-        json_t *result = command->run(client->daemon, client->user);
+        json_t *result = command->run(&request);
         r = reply_with(client, result, &err);
         json_decref(result);
     }

@@ -11,6 +11,8 @@
 #include "caild/config/placement.h"
 #include "caild/control/client.h"
 #include "caild/control/group.h"
+#include "caild/control/history.h"
+#include "caild/control/job.h"
 #include "caild/control/listener.h"
 #include "caild/link/key.h"
 #include "caild/log.h"
@@ -294,6 +296,7 @@ int daemon_init(struct daemon *daemon, const struct invocation *invocation,
     *daemon = (struct daemon){
         .invocation = *invocation, .config = *config, .started = clock_now(), .news_fd = -1
     };
+    TAILQ_INIT(&daemon->jobs);
     override_socket(invocation, &daemon->config);
     log_set_level((int)config->log_level);
     gethostname(daemon->host, sizeof(daemon->host) - 1);
@@ -303,6 +306,8 @@ int daemon_init(struct daemon *daemon, const struct invocation *invocation,
     int r = make_events(daemon, err);
     if (r == 0)
         r = listener_start(daemon, err);
+    if (r == 0)
+        r = history_load(daemon, err);
     if (r == 0)
         r = start_data_plane(daemon, err);
     if (r == 0)
@@ -317,6 +322,7 @@ int daemon_run(struct daemon *daemon)
     sd_notify(0, "READY=1\nSTATUS=Serving");
     daemon_restart_idle_timer(daemon);
     event_base_dispatch(daemon->base);
+    jobs_interrupt(daemon);
     log_info("stopped");
     return daemon->exit_status;
 }
@@ -338,6 +344,7 @@ void daemon_done(struct daemon *daemon)
 
     clients_close_all(daemon);
     users_forget_idle(daemon, UINT64_MAX);
+    json_decref(daemon->history.summaries);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_done(&daemon->workers[i]);
     free(daemon->workers);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <event2/event.h>
+#include <jansson.h>
 #include <sys/queue.h>
 
 #include "caild/config/config.h"
@@ -19,6 +20,12 @@ struct totals {
     uint64_t accepted, refused;
     uint64_t formed;
     uint64_t stopped[CAIL_CAUSE_COUNT];
+};
+
+struct history {
+    json_t *summaries; /* the oldest first */
+    size_t appendable; /* lines, until the file is written anew */
+    bool failing;      /* to write the file */
 };
 
 /* What the command line adds to the configuration. */
@@ -54,9 +61,11 @@ struct daemon {
     LIST_HEAD(, client) clients;
     LIST_HEAD(, retired_socket) retired_sockets;
     LIST_HEAD(, group) groups;
+    TAILQ_HEAD(, job) jobs;
     void *forming; /* a tsearch() tree of the groups that members can still join */
     uint64_t last_client_id;
     struct totals totals;
+    struct history history;
 };
 
 /* -EINVAL if the configuration is at fault. After a failure, too, call daemon_done(). */

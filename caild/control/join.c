@@ -166,6 +166,10 @@ int group_join(struct client *client, const struct message *request, struct erro
     }
     *member = (struct membership){ group, client, request->control, .present = true };
     client->control_blocks[request->control] = member;
+    if (group->rank_map.layout.ranks > client->largest_group) {
+        client->largest_group = group->rank_map.layout.ranks;
+        client->rank = request->join.rank;
+    }
     client->references++;
     client->user->memberships++;
     group->joined++;

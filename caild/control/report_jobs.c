@@ -1,119 +1,132 @@
-/* A job is the clients of one user that give the same label. */
-#include <stdlib.h>
-
-#include "caild/control/group.h"
+/* The summaries of running and ended jobs. */
+#include "caild/control/history.h"
+#include "caild/control/job.h"
 #include "caild/control/report.h"
+#include "proto/types.h"
 
-struct job {
-    uint64_t ranks, groups, calls, bytes, shared_bytes, device_bytes;
-    uint64_t longest_wait_ns;
-    uint32_t slowest_rank;
-    pid_t slowest_pid;
-};
-
-static int compare_by_job(const void *a, const void *b)
+static json_t *text_or_null(const char *text)
 {
-    const struct client *left = *(const struct client *const *)a;
-    const struct client *right = *(const struct client *const *)b;
-
-    if (left->user != right->user)
-        return left->user->account.uid < right->user->account.uid ? -1 : 1;
-    return strcmp(left->job, right->job);
+    return *text ? json_string(text) : json_null();
 }
 
-static void add_calls(struct job *job, const struct client *client)
+static uint64_t native_calls(const struct collective_totals *totals)
 {
-    struct counters counters = { 0 };
+    uint64_t calls = 0;
 
-    counters_add(&counters, segment_header(&client->memory.shared.segment)->counters);
-    for (size_t c = 0; c < CAIL_COLLECTIVE_COUNT; c++) {
-        for (size_t a = 0; a < CAIL_ALGORITHM_COUNT; a++) {
-            job->calls += counters_calls(&counters.collectives[c].algorithms[a]);
-            job->bytes += counters.collectives[c].algorithms[a].bytes;
-        }
-    }
+    for (unsigned reason = 0; reason < CAIL_BYPASS_COUNT; reason++)
+        calls += totals->native[reason];
+    return calls;
 }
 
-/* A process is named by its rank in its largest group, which is usually the world. */
-static void add_groups(struct job *job, const struct client *client)
+static json_t *describe_collective(const struct collective_totals *totals)
 {
-    uint64_t caused_wait_ns = client->caused_wait_ns;
-    uint32_t largest = 0;
-    uint32_t rank = 0;
+    json_t *native = json_object();
 
-    for (size_t control = 0; control < client->control_block_capacity; control++) {
-        const struct membership *member = client->control_blocks[control];
-        if (!member)
+    for (unsigned reason = 0; reason < CAIL_BYPASS_COUNT; reason++)
+        if (totals->native[reason] > 0)
+            json_object_set_new(native, bypass_name(reason), json_count(totals->native[reason]));
+    return json_pack("{s:o, s:o, s:o, s:o}", "calls", json_count(totals->calls), "bytes",
+                     json_count(totals->bytes), "seconds", json_seconds(totals->nanoseconds),
+                     "native", native);
+}
+
+static json_t *describe_slowest(const struct job_totals *totals)
+{
+    if (totals->slowest.caused_wait_ns == 0)
+        return json_null();
+    return json_pack("{s:o, s:i, s:o}", "rank", json_count(totals->slowest.rank), "pid",
+                     totals->slowest.pid, "caused_wait_seconds",
+                     json_seconds(totals->slowest.caused_wait_ns));
+}
+
+json_t *job_describe(const struct job *job, enum job_state state)
+{
+    static const char *const states[] = { "running", "ended", "interrupted" };
+    const bool running = state == JOB_RUNNING;
+    json_t *used = json_object();
+    uint64_t calls = 0, bytes = 0, nanoseconds = 0, native = 0;
+    struct job_totals totals;
+
+    job_sum(job, &totals);
+    for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++) {
+        const struct collective_totals *collective = &totals.collectives[i];
+        if (collective->calls == 0 && native_calls(collective) == 0)
             continue;
-        caused_wait_ns += membership_control_block(member)->caused_wait_ns;
-        job->groups += member == &member->group->members[0] && member->group->pipeline;
-        if (member->group->rank_map.layout.ranks > largest) {
-            largest = member->group->rank_map.layout.ranks;
-            rank = membership_rank(member);
-        }
+        json_object_set_new(used, collective_name(i), describe_collective(collective));
+        calls += collective->calls;
+        bytes += collective->bytes;
+        nanoseconds += collective->nanoseconds;
+        native += native_calls(collective);
     }
-    if (largest > 0 && caused_wait_ns > job->longest_wait_ns) {
-        job->longest_wait_ns = caused_wait_ns;
-        job->slowest_rank = rank;
-        job->slowest_pid = client->pid;
-    }
+
+    const struct field fields[] = {
+        { "job", json_string(job->name.label) },
+        { "slurm_job", text_or_null(job->name.slurm_job) },
+        { "slurm_step", text_or_null(job->name.slurm_step) },
+        { "uid", json_count(job->user->account.uid) },
+        { "program", text_or_null(job->program) },
+        { "state", json_string(states[state]) },
+        { "start_time", json_integer(job->start_time) },
+        { "end_time", running ? json_null() : json_integer(time(NULL)) },
+        { "wall_seconds", json_seconds(clock_now() - job->started) },
+        { "ranks", json_count(running ? job->ranks : job->most_ranks) },
+        { "groups", json_count(totals.groups) },
+        { "calls", json_count(calls) },
+        { "bytes", json_count(bytes) },
+        { "seconds", json_seconds(nanoseconds) },
+        { "native_calls", json_count(native) },
+        { "shared_memory_bytes", json_count(totals.shared_bytes) },
+        { "device_memory_bytes", json_count(totals.device_bytes) },
+        { "slowest", describe_slowest(&totals) },
+        { "collectives", used },
+    };
+    return json_fields(fields, sizeof(fields) / sizeof(*fields));
 }
 
-static void add_client(struct job *job, const struct client *client)
+/* Whether @id is the summary's @key, alone or with its step after a dot. */
+static bool is_named(const json_t *summary, const char *key, const char *id)
 {
-    uint64_t device_bytes;
-    uint32_t gpus;
+    const char *name = json_string_value(json_object_get(summary, key));
+    const char *step = json_string_value(json_object_get(summary, "slurm_step"));
 
-    gpu_client_usage(client->memory.gpu, &device_bytes, &gpus);
-    job->ranks++;
-    job->shared_bytes += client->memory.charged_bytes;
-    job->device_bytes += device_bytes;
-    add_calls(job, client);
-    add_groups(job, client);
+    if (!name || strncmp(id, name, strlen(name)) != 0)
+        return false;
+    id += strlen(name);
+    return !*id || (*id == '.' && step && strcmp(id + 1, step) == 0);
 }
 
-static json_t *describe_job(const struct job *job, const struct client *client)
+static void add_if_asked_for(json_t *jobs, json_t *summary, const struct request *request)
 {
-    json_t *slowest = job->longest_wait_ns == 0
-                          ? json_null()
-                          : json_pack("{s:o, s:i, s:o}", "rank", json_count(job->slowest_rank),
-                                      "pid", job->slowest_pid, "caused_wait_seconds",
-                                      json_seconds(job->longest_wait_ns));
+    const char *id = request->operand;
+    const uid_t uid = (uid_t)json_integer_value(json_object_get(summary, "uid"));
 
-    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "job", client->job, "uid",
-                     json_count(client->user->account.uid), "ranks", json_count(job->ranks),
-                     "groups", json_count(job->groups), "calls", json_count(job->calls), "bytes",
-                     json_count(job->bytes), "shared_memory_bytes", json_count(job->shared_bytes),
-                     "device_memory_bytes", json_count(job->device_bytes), "slowest", slowest);
+    if (user_may_see(request->asker, uid) &&
+        (!*id || is_named(summary, "job", id) || is_named(summary, "slurm_job", id)))
+        json_array_append(jobs, summary);
 }
 
-json_t *report_jobs(struct daemon *daemon, const struct user *asker)
+static json_t *list_jobs(const struct request *request, const json_t *ended)
 {
-    const struct client *client;
-    size_t count = 0;
+    json_t *jobs = json_array(), *summary;
+    const struct job *job;
+    size_t index;
 
-    LIST_FOREACH(client, &daemon->clients, link)
-        count++;
-    const struct client **sorted = calloc(count + 1, sizeof(struct client *));
-    if (!sorted)
-        return NULL;
-
-    count = 0;
-    LIST_FOREACH(client, &daemon->clients, link)
-        if (client->id != 0 && user_may_see(asker, client->user))
-            sorted[count++] = client;
-    qsort((void *)sorted, count, sizeof(struct client *), compare_by_job);
-
-    json_t *jobs = json_array();
-    struct job job = { 0 };
-    for (size_t i = 0; i < count; i++) {
-        add_client(&job, sorted[i]);
-        if (i + 1 == count || compare_by_job(&sorted[i], &sorted[i + 1]) != 0) {
-            json_array_append_new(jobs, describe_job(&job, sorted[i]));
-            job = (struct job){ 0 };
-        }
+    json_array_foreach(ended, index, summary)
+        add_if_asked_for(jobs, summary, request);
+    TAILQ_FOREACH(job, &request->daemon->jobs, link) {
+        json_auto_t *running = job_describe(job, JOB_RUNNING);
+        add_if_asked_for(jobs, running, request);
     }
-    free((void *)sorted);
     return json_pack("{s:o, s:b}", "jobs", jobs, "own_only",
-                     asker && !user_is_administrator(asker));
+                     !user_is_administrator(request->asker));
+}
+
+json_t *report_jobs(const struct request *request)
+{
+    return list_jobs(request, NULL);
+}
+
+json_t *report_history(const struct request *request)
+{
+    return list_jobs(request, request->daemon->history.summaries);
 }

@@ -71,9 +71,9 @@ static json_t *list_peers(struct daemon *daemon)
     return listing.peers;
 }
 
-json_t *report_peers(struct daemon *daemon, const struct user *asker)
+json_t *report_peers(const struct request *request)
 {
-    (void)asker;
+    struct daemon *daemon = request->daemon;
     return json_pack("{s:o}", "peers", list_peers(daemon));
 }
 

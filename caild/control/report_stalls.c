@@ -97,16 +97,17 @@ static bool find_pipeline_wait(const struct group *group, struct stall *stall)
 static json_t *describe_stall(const struct group *group, const struct stall *stall, uint64_t now)
 {
     const struct control_block *control = membership_control_block(stall->waiter);
+    const struct job_name *name = &stall->waiter->client->job_name;
     uint32_t ranks = group->rank_map.layout.ranks;
 
-    return json_pack("{s:s, s:o, s:s, s:o, s:o, s:o, s:o, s:O, s:O, s:o}", "job",
-                     stall->waiter->client->job, "uid", json_count(group->user->account.uid),
-                     "collective", collective_name(control->collective), "call",
-                     json_count(control->calls), "ranks", json_count(ranks), "ranks_waiting",
-                     json_count(ranks > stall->late_count ? ranks - stall->late_count : 0),
-                     "waiting_seconds", json_seconds(now - stall->since), "late", stall->late,
-                     "silent_hosts", stall->silent_hosts, "unasked_nodes",
-                     json_count(stall->unasked_nodes));
+    return json_pack(
+        "{s:s, s:s?, s:o, s:s, s:o, s:o, s:o, s:o, s:O, s:O, s:o}", "job", name->label,
+        "slurm_step", *name->slurm_step ? name->slurm_step : NULL, "uid",
+        json_count(group->user->account.uid), "collective", collective_name(control->collective),
+        "call", json_count(control->calls), "ranks", json_count(ranks), "ranks_waiting",
+        json_count(ranks > stall->late_count ? ranks - stall->late_count : 0), "waiting_seconds",
+        json_seconds(now - stall->since), "late", stall->late, "silent_hosts", stall->silent_hosts,
+        "unasked_nodes", json_count(stall->unasked_nodes));
 }
 
 static void add_stall(const struct group *group, bool ask_all, json_t *stalls)
@@ -127,13 +128,14 @@ static void add_stall(const struct group *group, bool ask_all, json_t *stalls)
     json_decref(stall.silent_hosts);
 }
 
-json_t *report_stalls(struct daemon *daemon, const struct user *asker)
+json_t *report_stalls(const struct request *request)
 {
+    const struct user *asker = request->asker;
     json_t *stalls = json_array();
     const struct group *group;
 
-    LIST_FOREACH(group, &daemon->groups, link)
-        if (group->state == GROUP_RUNNING && user_may_see(asker, group->user))
+    LIST_FOREACH(group, &request->daemon->groups, link)
+        if (group->state == GROUP_RUNNING && user_may_see(asker, group->user->account.uid))
             add_stall(group, asker != NULL, stalls);
     return json_pack("{s:o, s:b}", "stalls", stalls, "own_only",
                      asker && !user_is_administrator(asker));

@@ -135,14 +135,14 @@ static json_t *describe_gpus(struct daemon *daemon)
                      describe_each_gpu(&report));
 }
 
-json_t *report_stats(struct daemon *daemon, const struct user *asker)
+json_t *report_stats(const struct request *request)
 {
+    struct daemon *daemon = request->daemon;
     const struct totals *totals = &daemon->totals;
     struct counters counters = totals->departed;
     const struct client *client;
     uint64_t connected = 0;
 
-    (void)asker;
     LIST_FOREACH(client, &daemon->clients, link) {
         if (client->id != 0) {
             counters_add(&counters, segment_header(&client->memory.shared.segment)->counters);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "caild/control/group.h"
+#include "caild/control/job.h"
 #include "caild/control/report.h"
 
 json_t *json_text(const char *text)
@@ -16,6 +17,15 @@ json_t *json_text(const char *text)
     snprintf(plain, sizeof(plain), "%s", text);
     text_sanitize(plain, sizeof(plain));
     return json_string(plain);
+}
+
+json_t *json_fields(const struct field *fields, size_t count)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(object, fields[i].key, fields[i].value);
+    return object;
 }
 
 /* Takes @report. */
@@ -68,21 +78,21 @@ static json_t *memlock_limit(void)
                : json_count(limit.rlim_cur);
 }
 
-json_t *report_status(struct daemon *daemon, const struct user *asker)
+json_t *report_status(const struct request *request)
 {
     static const char *const states[] = { "serving", "draining", "stopping" };
+    struct daemon *daemon = request->daemon;
     const char *path = daemon->invocation.config_path;
     const struct user *user;
-    uint64_t clients = 0;
+    const struct job *job;
+    uint64_t clients = 0, jobs = 0;
 
-    (void)asker;
     LIST_FOREACH(user, &daemon->users, link)
         clients += user->connections;
+    TAILQ_FOREACH(job, &daemon->jobs, link)
+        jobs++;
 
-    const struct {
-        const char *key;
-        json_t *value;
-    } fields[] = {
+    const struct field fields[] = {
         { "version", json_string(PACKAGE_VERSION) },
         { "host", json_string(daemon->host) },
         { "pid", json_integer(getpid()) },
@@ -96,14 +106,11 @@ json_t *report_status(struct daemon *daemon, const struct user *asker)
         { "instruction_set", json_string(reduce_instruction_set()) },
         { "memlock_bytes", memlock_limit() },
         { "clients", json_count(clients) },
-        { "jobs", length_of(report_jobs(daemon, NULL), "jobs") },
+        { "jobs", json_count(jobs) },
         { "groups", json_count(groups_running(daemon)) },
-        { "stalls", length_of(report_stalls(daemon, NULL), "stalls") },
+        { "stalls", length_of(report_stalls(&(struct request){ .daemon = daemon }), "stalls") },
         { "network", report_network_status(daemon) },
         { "gpus", summarise_gpus(daemon) },
     };
-    json_t *status = json_object();
-    for (size_t i = 0; i < sizeof(fields) / sizeof(*fields); i++)
-        json_object_set_new(status, fields[i].key, fields[i].value);
-    return status;
+    return json_fields(fields, sizeof(fields) / sizeof(*fields));
 }

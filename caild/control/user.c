@@ -7,6 +7,7 @@
 #include "caild/log.h"
 
 #define COMMANDS_PER_SECOND 100
+#define LOGGED_JOBS_PER_SECOND 200
 
 void users_forget_idle(struct daemon *daemon, uint64_t now)
 {
@@ -46,18 +47,29 @@ bool user_is_administrator(const struct user *user)
     return user->account.uid == 0 || user->account.uid == geteuid();
 }
 
-int user_count_command(struct user *user, struct error *err)
+static bool count_within(struct rate *rate, uint64_t limit)
 {
     uint64_t now = clock_now();
 
-    if (now - user->commands_since >= NS_PER_S) {
-        user->commands_since = now;
-        user->commands = 0;
-    }
-    if (++user->commands <= COMMANDS_PER_SECOND || user_is_administrator(user))
+    if (now - rate->since >= NS_PER_S)
+        *rate = (struct rate){ .since = now };
+    return ++rate->count <= limit;
+}
+
+int user_count_command(struct user *user, struct error *err)
+{
+    if (count_within(&user->commands, COMMANDS_PER_SECOND) || user_is_administrator(user))
         return 0;
     return error_set(err, -EDQUOT, "uid %u has sent over %d commands in a second; ask less often",
                      user->account.uid, COMMANDS_PER_SECOND);
+}
+
+bool user_may_log_job(struct user *user)
+{
+    if (count_within(&user->logged_jobs, LOGGED_JOBS_PER_SECOND))
+        return true;
+    user_warn(user, "jobs end too fast to log each", "see \"cailctl jobs --all\"");
+    return false;
 }
 
 void user_warn(struct user *user, const char *what, const char *text)

@@ -11,6 +11,10 @@ tests_admin_job_SOURCES = tests/admin/job.c
 tests_admin_job_CFLAGS = $(AM_CFLAGS) $(MPI_CFLAGS)
 tests_admin_job_LDADD = $(MPI_LIBS)
 
+check_PROGRAMS += tests/admin/brief-jobs
+tests_admin_brief_jobs_SOURCES = tests/admin/brief-jobs.c
+tests_admin_brief_jobs_LDADD = libcail-client/libcail-client.la
+
 EXTRA_DIST += \
 	tests/admin/admin.bash \
 	tests/admin/alerts.yml \
@@ -18,6 +22,7 @@ EXTRA_DIST += \
 	tests/admin/doctor.bats \
 	tests/admin/files.bats \
 	tests/admin/guest.sh \
+	tests/admin/history.bats \
 	tests/admin/jobs.bats \
 	tests/admin/manuals.bats \
 	tests/admin/packages.bats \

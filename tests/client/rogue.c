@@ -92,7 +92,7 @@ int rogue_hello(struct rogue *rogue, uint32_t segment_version)
     message_init(&request, MESSAGE_HELLO);
     request.hello.segment_version = segment_version;
     /* Not terminated, and not text. */
-    memset(request.hello.job, 0x9b, sizeof(request.hello.job));
+    memset(&request.hello.job, 0x9b, sizeof(request.hello.job));
     int r = rogue_call(rogue, &request, &rogue->memfds);
     rogue->id = rogue->reply.welcome.client;
     rogue->addr = rogue->reply.welcome.addr;

@@ -114,8 +114,8 @@ static void take_join(struct user_process *process, struct input *input, struct 
 
 static void take_message(struct user_process *process, struct input *input, struct message *message)
 {
-    static const char *const commands[] = { "status", "stats",  "jobs",  "stalls",
-                                            "peers",  "reload", "drain", "resume" };
+    static const char *const commands[] = { "status", "stats", "jobs",   "stalls",  "peers",
+                                            "reload", "drain", "resume", "history", "history 1.0" };
 
     message_init(message, MESSAGE_HELLO + take_below(input, MESSAGE_NOTICES));
     message->control = take_below(input, 4);
@@ -126,7 +126,8 @@ static void take_message(struct user_process *process, struct input *input, stru
     else if (message->kind == MESSAGE_LOCAL_PEER)
         message->local_peer.client = processes[take_below(input, CLIENTS)].id;
     else if (message->kind == MESSAGE_COMMAND)
-        snprintf(message->text, sizeof(message->text), "%s", commands[take_below(input, 8)]);
+        snprintf(message->text, sizeof(message->text), "%s",
+                 commands[take_below(input, sizeof(commands) / sizeof(*commands))]);
     take_damage(input, message, sizeof(*message));
 }
 
