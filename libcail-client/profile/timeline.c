@@ -133,7 +133,8 @@ static unsigned plan_next(struct cail_timeline *timeline, uint64_t elapsed_ns)
 {
     const size_t count = timeline->count, period_ns = elapsed_ns / count + 1;
 
-    timeline->due = (uint32_t)min_size(min_size(COMPARE_NS / period_ns, DUE_GROWTH * count), DUE_MAX);
+    timeline->due =
+        (uint32_t)min_size(min_size(COMPARE_NS / period_ns, DUE_GROWTH * count), DUE_MAX);
     if (!totals_are_sampled())
         return 0;
     return (unsigned)(count * min_size(SAMPLE_NS / period_ns, CALLS_A_SAMPLED_CALL - 1));
@@ -205,9 +206,10 @@ static void append(struct cail_timeline *timeline, const struct timed_call *call
     timeline->count += !is_full;
 }
 
-static inline struct timed_call describe(const struct cail_timed_call *call, bool nonblocking)
+__attribute__((always_inline)) static inline void
+describe(const struct cail_timed_call *call, bool nonblocking, struct timed_call *ret_timed)
 {
-    return (struct timed_call){
+    *ret_timed = (struct timed_call){
         .began = (int64_t)call->began,
         .blocked = (int64_t)clock_ticks_since(call->began),
         .bytes = call->bytes & TIMED_BYTES_MAX,
@@ -219,12 +221,13 @@ static inline struct timed_call describe(const struct cail_timed_call *call, boo
 unsigned cail_timeline_add(struct cail_timeline *timeline, const struct cail_timed_call *call,
                            struct cail_client *client)
 {
-    const struct timed_call timed = describe(call, false);
-
     timeline->one_node = call->one_node;
     if (timeline->count < timeline->capacity && !timeline->shared) {
-        timeline->calls[timeline->count++] = timed;
+        describe(call, false, &timeline->calls[timeline->count++]);
     } else {
+        struct timed_call timed;
+
+        describe(call, false, &timed);
         pthread_mutex_lock(&totals.lock);
         append(timeline, &timed);
         pthread_mutex_unlock(&totals.lock);
@@ -244,8 +247,9 @@ unsigned cail_timeline_add(struct cail_timeline *timeline, const struct cail_tim
 void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed_call *call,
                          struct cail_timed_request *ret_request)
 {
-    const struct timed_call timed = describe(call, true);
+    struct timed_call timed;
 
+    describe(call, true, &timed);
     pthread_mutex_lock(&totals.lock);
     const bool has_room = timeline->count < TIMELINE_CALLS_MAX;
     *ret_request = (struct cail_timed_request){

@@ -61,7 +61,8 @@ __attribute__((always_inline)) static inline bool count_too_small(struct comm *c
 }
 
 /* Of a valid call that is not empty, and whose blocks are even. */
-static inline struct outcome outcome_of(enum cail_collective collective, enum cail_bypass reason)
+__attribute__((always_inline)) static inline struct outcome
+outcome_of(enum cail_collective collective, enum cail_bypass reason)
 {
     return (struct outcome){ reason, true, !collective_has_root(&collectives[collective]) };
 }

@@ -94,8 +94,8 @@ static inline bool agreement_lists(const struct comm *comm, enum cail_collective
 }
 
 /* Why a call under the minimum runs natively. */
-static inline enum cail_bypass agreement_why_too_small(const struct comm *comm,
-                                                       enum cail_collective collective, size_t size)
+__attribute__((always_inline)) static inline enum cail_bypass
+agreement_why_too_small(const struct comm *comm, enum cail_collective collective, size_t size)
 {
     if (!agreement_lists(comm, collective))
         return CAIL_BYPASS_NOT_LISTED;
