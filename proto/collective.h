@@ -12,6 +12,8 @@
 #define RADIX_MAX 8
 /* Below this, a blocking call may be offloaded in spite of a minimum that nobody has set. */
 #define SMALL_CALL_BYTES ((size_t)32 << 10)
+/* Up to this size an MPI sends without waiting for the receiver, so an offloaded call must too. */
+#define EAGER_BYTES ((size_t)8 << 10)
 
 struct call;
 struct layout;

@@ -15,7 +15,7 @@ static size_t ahead_max(const struct cail_group *group, const struct collective 
         return 0;
     if (!group->has_outboxes)
         return row->targets == EACH_RANK ? MAILBOX_PAYLOAD / ranks : MAILBOX_PAYLOAD;
-    if (collective_reduces(row))
+    if (collective_reduces(row)) /* Past this, one rank reduces too slowly. */
         return EAGER_BYTES;
     if (row->sources == EACH_RANK)
         return max_size(EAGER_BYTES, AHEAD_BYTES_MAX / ranks);

@@ -15,9 +15,6 @@
 #define SLICE_MIN (4 * KIB)
 /* Past this much data on the node, results would only push useful lines out of the cache. */
 #define STREAMING_NODE_BYTES (24 * MIB)
-/* Above what an MPI sends without waiting for the receiver. Past this, one rank reduces too slowly.
- */
-#define EAGER_BYTES (8 * KIB)
 
 struct rounds {
     struct cail_group *group;

@@ -67,6 +67,36 @@ outcome_of(enum cail_collective collective, enum cail_bypass reason)
     return (struct outcome){ reason, true, !collective_has_root(&collectives[collective]) };
 }
 
+/* Whether it applies: to a call on host memory, with one predefined type and count on both sides.
+ */
+__attribute__((always_inline)) static inline bool
+passes_through(enum cail_collective collective, struct given send, struct given recv, MPI_Op op,
+               int root, MPI_Comm handle, struct passage *ret_passage)
+{
+    const struct collective *row = &collectives[collective];
+    const struct known_type *known = type_find(recv.type);
+    /* Every rank uses the first. Only a root need have the second. */
+    const bool sends = row->targets == THE_ROOT && send.address != MPI_IN_PLACE;
+    const void *used = sends ? send.address : recv.address;
+    const void *other = (sends ? recv.address : send.address)
+                            ?: collective_has_root(row) ? used
+                                                        : NULL;
+
+    if (!known || send.type != recv.type || send.count != recv.count || recv.count <= 0 ||
+        recv.count > INT_MAX || !used || used == MPI_IN_PLACE || !other || is_null(handle) ||
+        (collective_reduces(row) && !type_has(known, op_find(op))))
+        return false;
+    struct comm *comm = comm_get(handle);
+    if (!comm || root < 0 || root >= comm->size)
+        return false;
+
+    const size_t blocks = collective_has_blocks(row) ? (size_t)comm->size : 1;
+    const size_t size = (size_t)recv.count * known->size * blocks;
+    return is_too_small(comm, collective, size) &&
+           !cail_either_is_device_memory(used, other == MPI_IN_PLACE ? used : other) &&
+           count_too_small(comm, collective, size, ret_passage);
+}
+
 /* Make its @native_call. One that is not timed stays a tail call. */
 #define PASS(passage, native_call)                                                                 \
     ((passage).comm->untimed > 0 ? ((passage).comm->untimed--, native_call) : ({                   \
@@ -76,29 +106,6 @@ outcome_of(enum cail_collective collective, enum cail_bypass reason)
                     outcome_of((passage).collective, (passage).reason), began);                    \
         result;                                                                                    \
     }))
-
-/*
- * Whether it applies, for a call on host memory and of a predefined @type. @block has the size of
- * one block; @other is a further address that this rank may use, or the same.
- */
-__attribute__((always_inline)) static inline bool
-passes_through(enum cail_collective collective, struct given block, const struct known_type *type,
-               const void *other, MPI_Comm handle, struct passage *ret_passage)
-{
-    if (block.count <= 0 || block.count > INT_MAX || !block.address ||
-        block.address == MPI_IN_PLACE || !other || is_null(handle))
-        return false;
-    struct comm *comm = comm_get(handle);
-    if (!comm)
-        return false;
-
-    const size_t blocks = collective_has_blocks(&collectives[collective]) ? (size_t)comm->size : 1;
-    const size_t size = (size_t)block.count * type->size * blocks;
-    return is_too_small(comm, collective, size) &&
-           !cail_either_is_device_memory(block.address,
-                                         other == MPI_IN_PLACE ? block.address : other) &&
-           count_too_small(comm, collective, size, ret_passage);
-}
 
 /* Whether blocking_run() would do nothing before it offloads a small call of @size. */
 __attribute__((always_inline)) static inline bool
@@ -193,6 +200,17 @@ __attribute__((always_inline)) static inline int run(enum cail_collective collec
     return call_run(call, ret_request);
 }
 
+#define GIVEN(...) ((struct given){ __VA_ARGS__ })
+
+/* The body of a handler, which has a handle and a ret_request. */
+#define PASS_OR_RUN(collective, issue, send, recv, op, root, native_call)                          \
+    ({                                                                                             \
+        struct passage passage;                                                                    \
+        !ret_request &&passes_through(collective, send, recv, op, root, handle, &passage)          \
+            ? PASS(passage, native_call)                                                           \
+            : run(collective, issue, send, recv, op, root, handle, ret_request);                   \
+    })
+
 int call_run(struct mpi_call *call, MPI_Request *ret_request)
 {
     call->given_send = call->send.address;
@@ -226,14 +244,9 @@ static int issue_allreduce(const struct mpi_call *call, const void *send, void *
 int call_allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                    MPI_Comm handle, MPI_Request *ret_request)
 {
-    const struct given input = { send, count, type }, output = { recv, count, type };
-    const struct known_type *known = type_find(type);
-    struct passage passage;
-
-    if (!ret_request && known && type_has(known, op_find(op)) &&
-        passes_through(CAIL_ALLREDUCE, output, known, send, handle, &passage))
-        return PASS(passage, PMPI_Allreduce(send, recv, (int)count, type, op, handle));
-    return run(CAIL_ALLREDUCE, issue_allreduce, input, output, op, 0, handle, ret_request);
+    return PASS_OR_RUN(CAIL_ALLREDUCE, issue_allreduce, GIVEN(send, count, type),
+                       GIVEN(recv, count, type), op, 0,
+                       PMPI_Allreduce(send, recv, (int)count, type, op, handle));
 }
 
 static int issue_alltoall(const struct mpi_call *call, const void *send, void *recv,
@@ -247,16 +260,10 @@ int call_alltoall(const void *send, MPI_Count send_count, MPI_Datatype send_type
                   MPI_Count recv_count, MPI_Datatype recv_type, MPI_Comm handle,
                   MPI_Request *ret_request)
 {
-    const struct given input = { send, send_count, send_type },
-                       output = { recv, recv_count, recv_type };
-    const struct known_type *known = type_find(recv_type);
-    struct passage passage;
-
-    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_ALLTOALL, output, known, send, handle, &passage))
-        return PASS(passage, PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count,
-                                           recv_type, handle));
-    return run(CAIL_ALLTOALL, issue_alltoall, input, output, MPI_OP_NULL, 0, handle, ret_request);
+    return PASS_OR_RUN(
+        CAIL_ALLTOALL, issue_alltoall, GIVEN(send, send_count, send_type),
+        GIVEN(recv, recv_count, recv_type), MPI_OP_NULL, 0,
+        PMPI_Alltoall(send, (int)send_count, send_type, recv, (int)recv_count, recv_type, handle));
 }
 
 static int issue_bcast(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
@@ -271,13 +278,9 @@ static int issue_bcast(const struct mpi_call *call, const void *send, void *recv
 int call_bcast(void *buffer, MPI_Count count, MPI_Datatype type, int root, MPI_Comm handle,
                MPI_Request *ret_request)
 {
-    const struct given both = { buffer, count, type };
-    const struct known_type *known = type_find(type);
-    struct passage passage;
-
-    if (!ret_request && known && passes_through(CAIL_BCAST, both, known, buffer, handle, &passage))
-        return PASS(passage, PMPI_Bcast(buffer, (int)count, type, root, handle));
-    return run(CAIL_BCAST, issue_bcast, both, both, MPI_OP_NULL, root, handle, ret_request);
+    return PASS_OR_RUN(CAIL_BCAST, issue_bcast, GIVEN(buffer, count, type),
+                       GIVEN(buffer, count, type), MPI_OP_NULL, root,
+                       PMPI_Bcast(buffer, (int)count, type, root, handle));
 }
 
 static int issue_reduce(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
@@ -290,15 +293,9 @@ static int issue_reduce(const struct mpi_call *call, const void *send, void *rec
 int call_reduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
                 int root, MPI_Comm handle, MPI_Request *ret_request)
 {
-    const struct given input = { send, count, type }, output = { recv, count, type };
-    const struct known_type *known = type_find(type);
-    struct passage passage;
-
-    if (!ret_request && known && type_has(known, op_find(op)) &&
-        passes_through(CAIL_REDUCE, send == MPI_IN_PLACE ? output : input, known, recv ?: send,
-                       handle, &passage))
-        return PASS(passage, PMPI_Reduce(send, recv, (int)count, type, op, root, handle));
-    return run(CAIL_REDUCE, issue_reduce, input, output, op, root, handle, ret_request);
+    return PASS_OR_RUN(CAIL_REDUCE, issue_reduce, GIVEN(send, count, type),
+                       GIVEN(recv, count, type), op, root,
+                       PMPI_Reduce(send, recv, (int)count, type, op, root, handle));
 }
 
 static int issue_allgather(const struct mpi_call *call, const void *send, void *recv,
@@ -312,16 +309,10 @@ int call_allgather(const void *send, MPI_Count send_count, MPI_Datatype send_typ
                    MPI_Count recv_count, MPI_Datatype recv_type, MPI_Comm handle,
                    MPI_Request *ret_request)
 {
-    const struct given input = { send, send_count, send_type },
-                       output = { recv, recv_count, recv_type };
-    const struct known_type *known = type_find(recv_type);
-    struct passage passage;
-
-    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_ALLGATHER, output, known, send, handle, &passage))
-        return PASS(passage, PMPI_Allgather(send, (int)send_count, send_type, recv, (int)recv_count,
-                                            recv_type, handle));
-    return run(CAIL_ALLGATHER, issue_allgather, input, output, MPI_OP_NULL, 0, handle, ret_request);
+    return PASS_OR_RUN(
+        CAIL_ALLGATHER, issue_allgather, GIVEN(send, send_count, send_type),
+        GIVEN(recv, recv_count, recv_type), MPI_OP_NULL, 0,
+        PMPI_Allgather(send, (int)send_count, send_type, recv, (int)recv_count, recv_type, handle));
 }
 
 static int issue_reduce_scatter_block(const struct mpi_call *call, const void *send, void *recv,
@@ -334,15 +325,9 @@ static int issue_reduce_scatter_block(const struct mpi_call *call, const void *s
 int call_reduce_scatter_block(const void *send, void *recv, MPI_Count count, MPI_Datatype type,
                               MPI_Op op, MPI_Comm handle, MPI_Request *ret_request)
 {
-    const struct given input = { send, count, type }, output = { recv, count, type };
-    const struct known_type *known = type_find(type);
-    struct passage passage;
-
-    if (!ret_request && known && type_has(known, op_find(op)) &&
-        passes_through(CAIL_REDUCE_SCATTER, output, known, send, handle, &passage))
-        return PASS(passage, PMPI_Reduce_scatter_block(send, recv, (int)count, type, op, handle));
-    return run(CAIL_REDUCE_SCATTER, issue_reduce_scatter_block, input, output, op, 0, handle,
-               ret_request);
+    return PASS_OR_RUN(CAIL_REDUCE_SCATTER, issue_reduce_scatter_block, GIVEN(send, count, type),
+                       GIVEN(recv, count, type), op, 0,
+                       PMPI_Reduce_scatter_block(send, recv, (int)count, type, op, handle));
 }
 
 static int issue_gather(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
@@ -356,16 +341,10 @@ int call_gather(const void *send, MPI_Count send_count, MPI_Datatype send_type, 
                 MPI_Count recv_count, MPI_Datatype recv_type, int root, MPI_Comm handle,
                 MPI_Request *ret_request)
 {
-    const struct given input = { send, send_count, send_type },
-                       output = { recv, recv_count, recv_type };
-    const struct known_type *known = type_find(recv_type);
-    struct passage passage;
-
-    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_GATHER, input, known, recv ?: send, handle, &passage))
-        return PASS(passage, PMPI_Gather(send, (int)send_count, send_type, recv, (int)recv_count,
-                                         recv_type, root, handle));
-    return run(CAIL_GATHER, issue_gather, input, output, MPI_OP_NULL, root, handle, ret_request);
+    return PASS_OR_RUN(CAIL_GATHER, issue_gather, GIVEN(send, send_count, send_type),
+                       GIVEN(recv, recv_count, recv_type), MPI_OP_NULL, root,
+                       PMPI_Gather(send, (int)send_count, send_type, recv, (int)recv_count,
+                                   recv_type, root, handle));
 }
 
 static int issue_scatter(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,
@@ -379,16 +358,10 @@ int call_scatter(const void *send, MPI_Count send_count, MPI_Datatype send_type,
                  MPI_Count recv_count, MPI_Datatype recv_type, int root, MPI_Comm handle,
                  MPI_Request *ret_request)
 {
-    const struct given input = { send, send_count, send_type },
-                       output = { recv, recv_count, recv_type };
-    const struct known_type *known = type_find(recv_type);
-    struct passage passage;
-
-    if (!ret_request && known && send_type == recv_type && send_count == recv_count &&
-        passes_through(CAIL_SCATTER, output, known, send ?: recv, handle, &passage))
-        return PASS(passage, PMPI_Scatter(send, (int)send_count, send_type, recv, (int)recv_count,
-                                          recv_type, root, handle));
-    return run(CAIL_SCATTER, issue_scatter, input, output, MPI_OP_NULL, root, handle, ret_request);
+    return PASS_OR_RUN(CAIL_SCATTER, issue_scatter, GIVEN(send, send_count, send_type),
+                       GIVEN(recv, recv_count, recv_type), MPI_OP_NULL, root,
+                       PMPI_Scatter(send, (int)send_count, send_type, recv, (int)recv_count,
+                                    recv_type, root, handle));
 }
 
 static int issue_barrier(const struct mpi_call *call, const void *send, void *recv, MPI_Comm handle,

@@ -21,8 +21,6 @@
 #define REFUSAL_SECONDS 32.0
 #define REFUSAL_CALLS 4096
 #define SMALL_CALLS 65536
-/* An MPI may send less than this without waiting for the receiver. */
-#define EAGER_BYTES 32768
 #define SKIPS_AFTER_VAIN_PACKING 64
 /* Ranks that defer agree again at these calls, doubling, and then at each multiple of the last. */
 #define ASK_FIRST_CALL 32
@@ -371,7 +369,8 @@ static bool sets_up_comm(const struct mpi_call *call)
     const struct collective *row = mpi_call_row(call);
 
     return row->always_agrees || row->sizing != SIZES_SHARED ||
-           (call->size >= EAGER_BYTES && !(collective_has_root(row) && collective_has_blocks(row)));
+           (call->size >= SMALL_CALL_BYTES &&
+            !(collective_has_root(row) && collective_has_blocks(row)));
 }
 
 void agreement_review(struct comm *comm, const struct mpi_call *call, bool for_small_calls)

@@ -8,8 +8,6 @@
 #define NO_SIZE ((struct size_range){ UINT64_MAX, 0 })
 /* With more, a rank that reads from all would lose to native MPI's trees. */
 #define FLAT_RANKS_MAX 32
-/* Up to this size an MPI may send without waiting for the receiver. */
-#define EAGER_BYTES (8 * KIB)
 
 /*
  * A small call gains only if one message serves several ranks and no completion check follows.

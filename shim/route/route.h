@@ -15,8 +15,7 @@ enum cail_bypass route_inspect(struct comm *comm, struct mpi_call *call);
 static inline bool route_is_matched(const struct comm *comm, const struct mpi_call *call,
                                     enum cail_bypass reason)
 {
-    return reason == ROUTE_OFFLOAD || (comm->state != COMM_FOREIGN && call->size > 0 &&
-                                       (reason == CAIL_BYPASS_TYPE || reason == CAIL_BYPASS_OP));
+    return reason == ROUTE_OFFLOAD || (comm->state != COMM_FOREIGN && call->size > 0);
 }
 
 /* Judge a call that has passed route_inspect() by what the ranks have agreed. */
