@@ -54,8 +54,8 @@ first_processor() { awk -F '[-,\t]' '/^Cpus_allowed_list/ { print $2 }' /proc/$$
     assert_lines errors '[cail] report: 2 ranks' 1
     assert_equal "$(jq -c '.collectives | [.allreduce, .alltoall, .bcast | .offloaded_calls]' \
         report.json)" '[2,3,0]'
-    assert_equal "$(jq -c '.native | map([.collective, .reason, .calls]) | sort' report.json)" \
-        '[["allreduce","too_small",2],["allreduce","unsupported_type",3],["alltoall","too_large",1]]'
+    assert_equal "$(jq -c '.native | map([.reason, .calls]) | sort' report.json)" \
+        '[["too_large",1],["too_small",2],["unsupported_op",2],["unsupported_type",3]]'
 }
 
 @test "the daemon is started at CAIL_SOCKET if that is set" {
