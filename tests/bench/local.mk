@@ -26,6 +26,8 @@ tests_bench_cail_bench_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'$$ORIGIN/../lib'
 EXTRA_DIST += tools/compare tools/comparison.py tools/growth tools/make-peer-bundle tools/plot
 EXTRA_DIST += tools/peer-bench.c tools/peers.py tools/prune-fatbin tools/summary.py tools/wire-bound
 EXTRA_DIST += tests/bench/bench.bats tests/bench/compare.bats tests/bench/wire-bound.bats
+EXTRA_DIST += tools/bundle.bash tools/machine.py tools/make-programs-bundle tools/whole-programs
+EXTRA_DIST += tools/whole_programs tests/bench/whole-programs.bats
 
 # Built with `all`, since two areas use it. Without -rpath libtool would make only an archive.
 noinst_LTLIBRARIES += tests/bench/libcail-corrupt.la

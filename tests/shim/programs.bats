@@ -8,7 +8,7 @@ export CAIL_MIN_MSG_SIZE=0
 # run_program NAME [LAUNCHER]...
 run_program() {
     skip_if_sanitized "the programs are not built for a sanitizer"
-    run timeout 100 "$SOURCE/tests/shim/real-programs" run "$@" cailrun 3>&-
+    run timeout 100 "$SOURCE/tests/shim/real-programs" "$@" cailrun 3>&-
     ((status != 77)) || skip "$output"
     assert_equal "$status" 0
 }

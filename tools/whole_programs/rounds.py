@@ -1,0 +1,118 @@
+"""Calibrates each program, and runs its contenders in rotating order while the time lasts."""
+
+import argparse
+import itertools
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+from machine import describe_processors
+
+from .installation import Failure, Installation, Missing
+from .job import measure
+from .programs import PROGRAMS, require_near
+from .results import TRIAL, Run, append_run, read_runs
+
+
+def last_lines(path: Path, count: int) -> str:
+    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+    return "".join(f"\n    {path.name}: {line[:200]}" for line in list(filter(None, lines))[-count:])
+
+
+class Rounds:
+    """Goes on from the runs that the output folder already has."""
+
+    def __init__(self, options: argparse.Namespace, installed: Installation) -> None:
+        self.options, self.installed = options, installed
+        self.deadline = time.monotonic() + options.budget
+        self.results = options.output / "results.jsonl"
+        self.runs = read_runs(self.results) if self.results.exists() else []
+        # What is left to run: a contender that fails is dropped.
+        self.plan: dict[str, list[str]] = dict(options.programs)
+        self.steps: dict[str, int] = dict(options.steps)
+        self.failed = False
+
+    def time_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def good_runs(self, name: str) -> list[Run]:
+        return [run for run in self.runs if not run.failure and run.round != TRIAL and
+                (run.program, run.ranks) == (name, self.options.ranks) and
+                run.steps == self.steps.get(name, run.steps)]
+
+    def run(self, name: str, contender: str, steps: int, round_name: str) -> float | None:
+        """Returns the seconds of a step, or None after a failure."""
+        program, step_seconds = PROGRAMS[name], None
+        run = Run(name, contender, self.options.ranks, steps, round_name, describe_processors())
+        folder = self.options.output / f"{len(self.runs):03}-{name}-{contender.split()[0]}"
+        folder.mkdir(exist_ok=True)
+        try:
+            command = program.prepare(self.installed, folder, run.ranks, steps)
+            measure(self.installed, folder, command, run,
+                    min(self.options.timeout, self.time_left()))
+            outcome = program.check(folder, (folder / "stdout").read_text(errors="replace"), steps)
+            run.result = outcome.result
+            for first in [other for other in self.good_runs(name) if other.steps == steps][:1]:
+                require_near(f"against {first.contender}, it", run.result, first.result,
+                             program.tolerance)
+            step_seconds = outcome.step_seconds
+            print(f"{name}, {contender}, {steps} steps: {run.seconds:.2f} s, "
+                  f"{run.peak_bytes >> 20} MiB", flush=True)
+        except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
+            run.failure, self.failed = str(error), True
+            print(f"FAILED: {name}, {contender}: {error}; see {folder}" +
+                  last_lines(folder / "stdout", 6) + last_lines(folder / "stderr", 20), flush=True)
+        self.runs.append(run)
+        append_run(self.results, run)
+        return step_seconds
+
+    def calibrate(self, name: str) -> bool:
+        if earlier := self.good_runs(name):
+            self.steps[name] = earlier[-1].steps
+        if name not in self.steps:
+            program = PROGRAMS[name]
+            step_seconds = self.run(name, "native", program.trial_steps, TRIAL)
+            if step_seconds is None:
+                return False
+            self.steps[name] = program.steps_for(self.options.seconds, step_seconds)
+        return True
+
+    def play(self, name: str) -> bool:
+        """One round of a program. Returns whether it can have another."""
+        earlier = self.good_runs(name)
+        # Barriers change the run's time, so they have no ratio that more runs would sharpen.
+        if any(run.contender == "barriers" for run in earlier):
+            self.plan[name] = [other for other in self.plan[name] if other != "barriers"]
+        contenders = self.plan[name]
+        longest = max((run.seconds for run in earlier), default=1.3 * self.options.seconds)
+        if len(contenders) * (1.05 * longest + 0.5) > self.time_left():
+            if not earlier:
+                print(f"FAILED: {name}: not run, the budget is spent", flush=True)
+                self.failed = True
+            return False
+        if not contenders or not self.calibrate(name):
+            return False
+
+        paired = [other for other in contenders if other != "barriers"]
+        turn = len({run.round for run in earlier}) % max(1, len(paired))
+        round_name = uuid.uuid4().hex[:8]
+        for contender in paired[turn:] + paired[:turn] + ["barriers"] * ("barriers" in contenders):
+            if self.run(name, contender, self.steps[name], round_name) is None:
+                if contender == "native":
+                    return False
+                self.plan[name] = [other for other in self.plan[name] if other != contender]
+        # One that is left alone by failures has nothing to be compared with.
+        return len(self.plan[name]) > 1 or len(contenders) == len(self.plan[name])
+
+    def play_all(self) -> None:
+        for _ in itertools.islice(itertools.count(), self.options.rounds):
+            for name in list(self.plan):
+                try:
+                    if self.play(name):
+                        continue
+                except Missing as why:
+                    print(f"SKIPPED: {name}: {why}", flush=True)
+                del self.plan[name]
+            if not self.plan:
+                return
