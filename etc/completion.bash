@@ -32,6 +32,10 @@ _cailctl() {
         _cail_offer "$(_cail_options_of "$program" "${command:-status}")" "$word"
     elif [[ ! $command ]]; then
         _cail_offer "$commands" "$word"
+    elif [[ $command == jobs ]]; then
+        # Programs choose these names, and compgen would expand them.
+        _cail_offer "$("$program" jobs --all --timeout 1 2>/dev/null |
+            LC_ALL=C awk 'NR > 1 && $1 ~ /^[A-Za-z0-9_.@-]+$/ && !seen[$1]++ { print $1 }')" "$word"
     elif [[ $command == keygen ]]; then
         compopt -o default
     fi

@@ -30,6 +30,7 @@ struct arguments {
 /* Commands that are one request to the daemon need only print its reply. */
 void print_status(json_t *status);
 void print_peers(json_t *reply);
+void print_config(json_t *reply);
 void print_reloaded(json_t *reply);
 void print_state(json_t *status);
 

@@ -38,7 +38,7 @@ int command_drain(const struct arguments *arguments)
 
     while (code == EXIT_OK && arguments->wait && get_integer(status, "groups") > 0) {
         if (strcmp(get_text(status, "state"), "serving") == 0)
-            return fail(EXIT_FAILED, "the daemon was resumed or restarted before it had drained");
+            return fail(EXIT_FAILED, "the daemon was resumed before it had drained");
         if (clock_now() >= deadline)
             return fail(EXIT_FAILED,
                         "timed out with %s left, and still draining; see \"cailctl jobs\"",

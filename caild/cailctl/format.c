@@ -64,6 +64,16 @@ struct words format_seconds(double seconds)
     return words("%lld d %lld h", minutes / (24 * 60), minutes / 60 % 24);
 }
 
+struct words format_time(time_t seconds)
+{
+    struct words result = { "-" };
+    struct tm parts;
+
+    if (localtime_r(&seconds, &parts))
+        strftime(result.text, sizeof(result.text), "%FT%T", &parts);
+    return result;
+}
+
 struct words format_user(long long uid)
 {
     const struct passwd *user = getpwuid((uid_t)uid);

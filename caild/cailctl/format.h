@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <time.h>
 
 /* Returned by value, so that several fit in one printf(). */
 struct words {
@@ -13,6 +14,7 @@ struct words format_count(long long count);                    /* 1,204,332 */
 struct words format_plural(long long count, const char *noun); /* 2 jobs */
 struct words format_bytes(double bytes);                       /* 36.8 GiB */
 struct words format_seconds(double seconds);                   /* 14 us, 3.9 ms, 3 d 4 h */
+struct words format_time(time_t seconds);                      /* 2026-12-31T20:15:00, local */
 struct words format_user(long long uid);
 
 /* A table is a JSON array of rows, and a row is text with a tab between its cells. */

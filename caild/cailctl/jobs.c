@@ -1,6 +1,5 @@
 /* jobs and stalls: what the applications are doing. */
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "caild/cailctl/format.h"
@@ -60,16 +59,6 @@ static void print_jobs(json_t *reply)
     table_print(table, "llrrrrrrl");
 }
 
-static struct words local_time(time_t seconds)
-{
-    struct words result = { "-" };
-    struct tm parts;
-
-    if (localtime_r(&seconds, &parts))
-        strftime(result.text, sizeof(result.text), "%FT%T", &parts);
-    return result;
-}
-
 static void print_summaries(json_t *reply)
 {
     json_t *jobs = get(reply, "jobs"), *job;
@@ -85,7 +74,7 @@ static void print_summaries(json_t *reply)
     json_array_foreach(jobs, index, job)
         table_add(table, "%s\t%s\t%s\t%s\t%s\t%s\t%lld\t%s\t%s\t%s\t%s", job_label(job).text,
                   format_user(get_integer(job, "uid")).text, text_or_dash(job, "program").text,
-                  text_or_dash(job, "state").text, local_time(get_integer(job, "start_time")).text,
+                  text_or_dash(job, "state").text, format_time(get_integer(job, "start_time")).text,
                   format_seconds(get_number(job, "wall_seconds")).text, get_integer(job, "ranks"),
                   format_count(get_integer(job, "calls")).text,
                   format_bytes(get_number(job, "bytes")).text,

@@ -2,6 +2,7 @@ bin_PROGRAMS += caild/cailctl/cailctl
 caild_cailctl_cailctl_SOURCES = \
 	caild/cailctl/benchmark.c caild/cailctl/benchmark.h \
 	caild/cailctl/cailctl.h \
+	caild/cailctl/config.c \
 	caild/cailctl/control.c \
 	caild/cailctl/doctor.c caild/cailctl/doctor.h caild/cailctl/doctor_rdma.c \
 	caild/cailctl/fields.c caild/cailctl/fields.h \

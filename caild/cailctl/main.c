@@ -98,6 +98,7 @@ static const struct command {
     { "stalls", command_stalls, NULL, QUERY, 5, "", "which ranks the others are waiting for" },
     { "metrics", command_metrics, NULL, QUERY, 5, "", "the statistics as Prometheus text" },
     { "wait-ready", command_wait_ready, NULL, QUERY, 30, "", "return once the daemon answers" },
+    { "config", NULL, print_config, QUERY, 5, "", "the settings in force, and changes that wait" },
     { "reload", NULL, print_reloaded, QUERY, 30, "", "apply the configuration files" },
     { "drain", command_drain, NULL, QUERY | TAKES(WAIT), 300, "", "send jobs to native MPI" },
     { "resume", NULL, print_state, QUERY, 5, "", "serve again after a drain" },

@@ -81,6 +81,7 @@ void config_reload(struct config *running, const struct config *fresh,
         else if (strcmp(before, after) != 0)
             on_held(arg, option->key);
     }
+    running->tuning.set_limits = fresh->tuning.set_limits;
 }
 
 int config_check_node(const struct config *config, const struct config *running, FILE *problems)

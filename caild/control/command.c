@@ -25,18 +25,6 @@ static void add_held(void *held, const char *key)
     json_array_append_new(held, json_string(key));
 }
 
-static json_t *split_lines(char *text)
-{
-    json_t *lines = json_array();
-
-    for (char *rest, *line = strtok_r(text, "\n", &rest); line;
-         line = strtok_r(NULL, "\n", &rest)) {
-        log_error("%s", line);
-        json_array_append_new(lines, json_text(line));
-    }
-    return lines;
-}
-
 static json_t *reload(const struct request *request)
 {
     char *text = NULL;
@@ -49,8 +37,14 @@ static json_t *reload(const struct request *request)
     int r = daemon_reload(request->daemon, problems, add_held, held);
     fclose(problems);
 
-    json_t *result = r < 0 ? json_pack("{s:o}", "problems", split_lines(text))
-                           : json_pack("{s:O}", "held", held);
+    json_auto_t *lines = json_lines(text);
+    size_t index;
+    json_t *line;
+    json_array_foreach(lines, index, line)
+        log_error("%s", json_string_value(line));
+
+    json_t *result =
+        r < 0 ? json_pack("{s:O}", "problems", lines) : json_pack("{s:O}", "held", held);
     json_decref(held);
     free(text);
     return result;
@@ -61,11 +55,11 @@ static const struct command {
     json_t *(*run)(const struct request *request);
     bool privileged;
 } commands[] = {
-    { "status", report_status, false },   { "stats", report_stats, false },
-    { "jobs", report_jobs, false },       { "stalls", report_stalls, false },
-    { "peers", report_peers, false },     { "reload", reload, true },
-    { "history", report_history, false }, { "drain", drain, true },
-    { "resume", resume, true },
+    { "status", report_status, false }, { "stats", report_stats, false },
+    { "jobs", report_jobs, false },     { "stalls", report_stalls, false },
+    { "peers", report_peers, false },   { "config", report_config, false },
+    { "reload", reload, true },         { "history", report_history, false },
+    { "drain", drain, true },           { "resume", resume, true },
 };
 
 static const struct command *find_command(const char *name, size_t length)

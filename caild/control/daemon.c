@@ -68,25 +68,6 @@ static void begin_stop(struct daemon *daemon, int exit_status)
     event_add(daemon->stop_poll, &(struct timeval){ .tv_usec = STOP_POLL_US });
 }
 
-void daemon_drain(struct daemon *daemon)
-{
-    if (daemon->state != DAEMON_SERVING)
-        return;
-    log_info("draining: jobs go on natively until \"cailctl resume\"");
-    sd_notify(0, "STATUS=Draining");
-    daemon->state = DAEMON_DRAINING;
-    groups_drain(daemon);
-}
-
-void daemon_resume(struct daemon *daemon)
-{
-    if (daemon->state != DAEMON_DRAINING)
-        return;
-    log_info("serving again");
-    sd_notify(0, "STATUS=Serving");
-    daemon->state = DAEMON_SERVING;
-}
-
 static void apply_settings(struct daemon *daemon)
 {
     const struct config *config = &daemon->config;
@@ -110,6 +91,15 @@ static void override_socket(const struct invocation *invocation, struct config *
         snprintf(config->socket, sizeof(config->socket), "%s", invocation->socket);
 }
 
+int daemon_read_config(const struct daemon *daemon, FILE *problems, struct config *ret_config)
+{
+    int r = config_load(daemon->invocation.config_path, problems, ret_config);
+
+    if (r == 0)
+        override_socket(&daemon->invocation, ret_config);
+    return r;
+}
+
 /* A reload advises a restart for some keys, so it refuses settings that would not start. */
 static int check_restart(const struct config *config, const struct config *running, FILE *problems)
 {
@@ -129,11 +119,10 @@ int daemon_reload(struct daemon *daemon, FILE *problems,
     struct config fresh;
 
     sd_notify(0, "RELOADING=1");
-    int r = config_load(daemon->invocation.config_path, problems, &fresh);
+    int r = daemon_read_config(daemon, problems, &fresh);
     if (r == 0)
         r = check_restart(&fresh, &daemon->config, problems);
     if (r == 0) {
-        override_socket(&daemon->invocation, &fresh);
         config_reload(&daemon->config, &fresh, on_held, arg);
         apply_settings(daemon);
         log_info("reloaded the configuration");
@@ -194,6 +183,8 @@ static void on_idle(evutil_socket_t fd, short what, void *arg)
 {
     (void)fd, (void)what;
     log_info("no client for %u s; leaving", ((struct daemon *)arg)->invocation.idle_exit_s);
+    /* Nobody could resume a daemon that is started only for a job. */
+    daemon_forget_drain(arg);
     begin_stop(arg, EXIT_SUCCESS);
 }
 
@@ -319,7 +310,9 @@ int daemon_run(struct daemon *daemon)
 {
     log_info("%s serving on %s with %zu worker%s, %s", PACKAGE_STRING, daemon->config.socket,
              daemon->worker_count, daemon->worker_count == 1 ? "" : "s", reduce_instruction_set());
-    sd_notify(0, "READY=1\nSTATUS=Serving");
+    sd_notify(0, "STATUS=Serving");
+    daemon_restore_drain(daemon);
+    sd_notify(0, "READY=1");
     daemon_restart_idle_timer(daemon);
     event_base_dispatch(daemon->base);
     jobs_interrupt(daemon);

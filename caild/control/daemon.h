@@ -39,6 +39,7 @@ struct daemon {
     struct invocation invocation;
     struct config config;
     enum daemon_state state;
+    time_t drain_kept_since; /* 0 unless the next daemon would start drained */
     int exit_status;
     uint64_t started;
     char host[64];
@@ -76,9 +77,15 @@ void daemon_done(struct daemon *daemon);
 /* Serve until told to stop, and return the exit status. */
 int daemon_run(struct daemon *daemon);
 
-/* Send running groups native and take no new ones, or take them again. */
+/* drain.c: send running groups native and take no new ones, or take them again. */
 void daemon_drain(struct daemon *daemon);
 void daemon_resume(struct daemon *daemon);
+/* Take over the drain of an earlier daemon, or spare the next one this daemon's. */
+void daemon_restore_drain(struct daemon *daemon);
+void daemon_forget_drain(struct daemon *daemon);
+
+/* What a restart would read. See config_load(). */
+int daemon_read_config(const struct daemon *daemon, FILE *problems, struct config *ret_config);
 
 /* Read the configuration again. See config_load() and config_reload(). */
 int daemon_reload(struct daemon *daemon, FILE *problems,

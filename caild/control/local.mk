@@ -3,12 +3,14 @@ caild_control_libcontrol_la_SOURCES = \
 	caild/control/client.c caild/control/client.h \
 	caild/control/command.c \
 	caild/control/daemon.c caild/control/daemon.h \
+	caild/control/drain.c \
 	caild/control/group.c caild/control/group.h \
 	caild/control/history.c caild/control/history.h \
 	caild/control/job.c caild/control/job.h caild/control/job_log.c \
 	caild/control/join.c \
 	caild/control/listener.c caild/control/listener.h \
 	caild/control/report.h \
+	caild/control/report_config.c \
 	caild/control/report_jobs.c \
 	caild/control/report_network.c \
 	caild/control/report_stalls.c \

@@ -14,6 +14,7 @@ struct request {
 json_t *report_status(const struct request *request);
 json_t *report_stats(const struct request *request);
 json_t *report_peers(const struct request *request);
+json_t *report_config(const struct request *request);
 /* The "network" parts of the first two. */
 json_t *report_network_status(struct daemon *daemon);
 json_t *report_network_stats(struct daemon *daemon);
@@ -55,3 +56,5 @@ json_t *json_fields(const struct field *fields, size_t count);
 
 /* A string from bytes that need not be UTF-8. */
 json_t *json_text(const char *text);
+/* An array of those, from the lines of @text, which it cuts up. */
+json_t *json_lines(char *text);

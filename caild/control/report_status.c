@@ -19,6 +19,15 @@ json_t *json_text(const char *text)
     return json_string(plain);
 }
 
+json_t *json_lines(char *text)
+{
+    json_t *lines = json_array();
+
+    for (char *rest, *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        json_array_append_new(lines, json_text(line));
+    return lines;
+}
+
 json_t *json_fields(const struct field *fields, size_t count)
 {
     json_t *object = json_object();
@@ -98,6 +107,8 @@ json_t *report_status(const struct request *request)
         { "pid", json_integer(getpid()) },
         { "uid", json_integer(geteuid()) },
         { "state", json_string(states[daemon->state]) },
+        { "drain_kept_since",
+          daemon->drain_kept_since ? json_integer(daemon->drain_kept_since) : json_null() },
         { "uptime_seconds", json_seconds(clock_now() - daemon->started) },
         { "socket", json_text(daemon->config.socket) },
         { "config", path ? json_text(path) : json_null() },

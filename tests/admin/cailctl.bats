@@ -31,7 +31,7 @@ CASES
 
 @test "without a daemon every command exits 3 and names the socket" {
     local command
-    for command in status stats jobs peers stalls reload drain resume tune; do
+    for command in status stats jobs peers stalls config reload drain resume tune; do
         run -3 --separate-stderr cailctl "$command"
         assert_equal "$output" ''
         assert_contains "$stderr" "$CAIL_SOCKET"
@@ -127,6 +127,78 @@ CASES
     assert_counter '.allreduce | [.calls, .paths.daemon_staged, .native.too_small] | @csv' 20,20,0
     CAIL_MIN_MSG_SIZE=1024 mpi_run 2 "$JOB" 5
     assert_counter '.allreduce | [.calls, .native.too_small] | @csv' 30,10
+}
+
+@test "config shows the live settings, and what waits for a reload or a restart" {
+    start_daemon daemon.workers=3
+    run -0 cailctl config
+    assert_equal "$output" "$(caild --check-config -c daemon.conf)"$'\n\n# The files hold no change.'
+
+    # The minimum is the default's, but a limit that is set counts for more.
+    local minimum
+    minimum=$(cailctl config --json | jq -r .settings.tuning.allreduce_min)
+    printf 'workers = 5\nassist = off\n[tuning]\nallreduce_min = %s\n' "$minimum" >>daemon.conf
+    assert_equal "$(cailctl config | grep '^#')" "# Waits for a restart: workers from 3 to 5
+# Waits for a reload: assist from on to off
+# Waits for a reload: allreduce_min from (not set) to $minimum"
+    mpi_run 2 "$JOB" 5
+    assert_counter '.allreduce | [.calls, .native.too_small] | @csv' 20,0
+    cailctl reload
+    run -0 cailctl config --json
+    assert_json "$output" '[.settings.daemon | .workers, .assist] + .errors' '["3","off"]'
+    assert_json "$output" .pending \
+        '[{"section":"daemon","key":"workers","live":"3","file":"5","needs":"restart"}]'
+
+    sed -i 's/^assist = off/assist = on/' daemon.conf
+    cailctl reload
+    mpi_run 2 "$JOB" 5
+    assert_counter '.allreduce | [.calls, .native.too_small] | @csv' 30,10
+
+    echo 'secret = 1' >>daemon.conf
+    run -0 cailctl config
+    assert_matches "$output" '^workers = 3$'
+    assert_matches "$output" '^# .*daemon.conf:[0-9]+: unknown key "secret"'
+    ((EUID != 0)) || assert_json "$(as_user 61001 cailctl config --json)" \
+        '[.settings.daemon.workers] + .errors' '["3","only root sees the errors"]'
+}
+
+@test "a drain outlasts a restart and a crash, until resume" {
+    start_daemon "${TUNING[@]}"
+    local before=$EPOCHSECONDS since
+    since=$(cailctl drain --json | jq .drain_kept_since)
+    ((before - 1 <= since && since <= EPOCHSECONDS))
+    stop_daemon
+    start_daemon "${TUNING[@]}"
+    kill_daemon
+    start_daemon "${TUNING[@]}"
+    assert_json "$(cailctl status --json)" '[.state, .drain_kept_since]' "[\"draining\",$since]"
+    assert_matches "$(cailctl status)" "^Drain +since $(date -d "@$since" +%FT%T), and kept across"
+    mpi_run 2 "$JOB" 1
+    assert_counter .allreduce.calls 0
+
+    cailctl resume
+    stop_daemon
+    start_daemon "${TUNING[@]}"
+    refute_contains "$(cailctl status)" Drain
+    mpi_run 2 "$JOB" 1
+    assert_counter .allreduce.calls 2
+}
+
+@test "status says when a drain cannot be kept, and a daemon that leaves when idle keeps none" {
+    mkdir "$CAIL_SOCKET.drained"
+    start_daemon
+    assert_json "$(cailctl status --json)" .state serving
+    cailctl drain
+    assert_matches "$(cailctl status)" '^Drain +until "cailctl resume" or a restart'
+    assert_contains "$(<daemon.log)" 'Is a directory; a restart will end the drain'
+    stop_daemon
+
+    rmdir "$CAIL_SOCKET.drained"
+    touch "$CAIL_SOCKET.drained"
+    caild -c daemon.conf --exit-when-idle 1 2>idle.log
+    assert_contains "$(<idle.log)" draining
+    start_daemon
+    assert_json "$(cailctl status --json)" .state serving
 }
 
 @test "a bad reload reports every error and changes nothing" {

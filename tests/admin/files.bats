@@ -48,6 +48,7 @@ completions() {
     echo "${COMPREPLY[*]}"
 }
 
+# shellcheck disable=SC2016
 @test "completion offers commands, and the options that each takes" {
     assert_equal "$(completions cailctl sta)" 'status stats stalls'
     assert_equal "$(completions cailctl --json d)" 'drain doctor'
@@ -55,6 +56,12 @@ completions() {
     assert_equal "$(completions cailctl stats --w)" --watch
     assert_equal "$(completions cailctl tune --f)" --force
     assert_equal "$(completions cailctl jobs --f)" ''
+    assert_equal "$(completions cailctl jobs --a) $(completions cailctl co)" '--all config'
+    start_daemon
+    "$BUILD/tests/admin/brief-jobs" 89 91
+    CAIL_JOB='9$(touch run)' "$BUILD/tests/admin/brief-jobs" 1 1
+    assert_equal "$(completions cailctl jobs 9)" '90 91'
+    [[ ! -e run ]]
     assert_equal "$(completions caild --ch)" --check-config
     assert_equal "$(completions cail-bench --buffers '')" 'host shared device'
     assert_matches "$(completions cail-bench --collective '')" '^allreduce alltoall( [a-z_]+)* copy$'

@@ -114,8 +114,9 @@ static void take_join(struct user_process *process, struct input *input, struct 
 
 static void take_message(struct user_process *process, struct input *input, struct message *message)
 {
-    static const char *const commands[] = { "status", "stats", "jobs",   "stalls",  "peers",
-                                            "reload", "drain", "resume", "history", "history 1.0" };
+    static const char *const commands[] = { "status",  "stats",       "jobs",  "stalls",
+                                            "peers",   "reload",      "drain", "resume",
+                                            "history", "history 1.0", "config" };
 
     message_init(message, MESSAGE_HELLO + take_below(input, MESSAGE_NOTICES));
     message->control = take_below(input, 4);
