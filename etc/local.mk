@@ -3,22 +3,28 @@
 systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 completiondir = $(datadir)/bash-completion/completions
+modulefilesdir = $(pkgdatadir)/modulefiles
 
 systemdunit_DATA = etc/caild.service
 example_DATA = etc/cail.conf
-dist_example_DATA += etc/cail-alerts.yml
-EXTRA_DIST += etc/cail.conf.in etc/caild.service.in etc/cail.sysusers etc/completion.bash
+dist_example_DATA += etc/cail-alerts.yml etc/cail-dashboard.json
+modulefiles_DATA = etc/modulefiles/cail
+pkgdata_SCRIPTS = etc/task-prolog
+EXTRA_DIST += etc/cail.conf.in etc/caild.service.in etc/cail.sysusers etc/completion.bash \
+	etc/modulefiles/cail.in etc/task-prolog.in
 EXTRA_DIST += debian/changelog debian/control debian/copyright debian/rules debian/source/format \
 	debian/caild.docs debian/caild.install debian/cail-openmpi.install \
 	debian/cail-openmpi.lintian-overrides debian/cail-openmpi.triggers \
 	debian/libcail-client0.install debian/libcail-dev.install
-CLEANFILES += etc/cail.conf etc/caild.service
+substituted = etc/cail.conf etc/caild.service etc/modulefiles/cail etc/task-prolog
+CLEANFILES += $(substituted)
 
 substitute = $(MKDIR_P) $(@D) && $(SED) -e 's|@bindir[@]|$(bindir)|g' \
 	-e 's|@sbindir[@]|$(sbindir)|g' -e 's|@libdir[@]|$(libdir)|g' -e 's|@docdir[@]|$(docdir)|g' \
+	-e 's|@pkgdatadir[@]|$(pkgdatadir)|g' \
 	-e 's|@sysconfdir[@]|$(sysconfdir)|g' -e 's|@VERSION[@]|$(VERSION)|g' $< >$@
 
-etc/cail.conf etc/caild.service: %: %.in Makefile
+$(substituted): %: %.in Makefile
 	$(AM_V_GEN)$(substitute)
 
 completion_links = caild cailrun cail-bench

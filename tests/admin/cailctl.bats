@@ -115,6 +115,33 @@ CASES
     promtool test rules "$SOURCE/tests/admin/alerts.yml"
 }
 
+@test "each query of the dashboard parses, and names only metrics and labels that exist" {
+    need promtool
+    start_daemon
+    cailctl metrics >metrics.prom
+    local dashboard=$SOURCE/etc/cail-dashboard.json panel name label labels
+    assert_json "$(<"$dashboard")" '.panels | length > 0 and all(.targets | length > 0)' true
+    for name in $(grep -o 'cail_[a-z_]*' "$dashboard" | sort -u); do
+        grep -q "^${name}[{ ]" metrics.prom || fail "no metric $name"
+    done
+
+    # Prometheus adds the label "instance".
+    jq -r '.panels[].targets[] | "\(.expr) \(.legendFormat)"' "$dashboard" | while read -r panel; do
+        name=$(grep -o 'cail_[a-z_]*' <<<"$panel" | head -n 1)
+        labels=$(grep -oP '(by|on) \(\K[^)]*|\{\{\K\w+|\w+(?=[=!][~=]?")' <<<"$panel" | tr -d ,)
+        for label in ${labels//instance/}; do
+            grep -q "^$name{\(.*,\)\?$label=" metrics.prom || fail "$name has no label $label"
+        done
+    done
+
+    # As rules, which YAML lets be JSON, with Grafana's variable filled in.
+    jq '{ groups: [{ name: "dashboard", rules: [.panels[] | .id as $id | .targets[] |
+        { record: "panel:\($id):\(.refId)", expr: .expr | gsub("\\$__rate_interval"; "5m") }] }] }' \
+        "$dashboard" >rules.yml
+    run -0 promtool check rules --lint-fatal rules.yml
+    assert_contains "$output" "$(grep -c '"expr"' "$dashboard") rules found"
+}
+
 @test "a reload applies new thresholds, and names what needs a restart" {
     start_daemon "${TUNING[@]}"
     mkdir daemon.conf.d

@@ -26,6 +26,7 @@ EXTRA_DIST += \
 	tests/admin/jobs.bats \
 	tests/admin/manuals.bats \
 	tests/admin/packages.bats \
+	tests/admin/partition.bats \
 	tests/admin/runner.bats \
 	tests/admin/tune.bats \
 	tests/admin/tune-network.bats
