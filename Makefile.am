@@ -17,7 +17,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 include_HEADERS =
 CLEANFILES =
-EXTRA_DIST = README.md autogen.sh docs
+EXTRA_DIST = README.md autogen.sh docs .ci/run .clang-format .clang-tidy .gitignore
 
 # One program for each entry, written with cmocka; tests/run runs them.
 unit_tests =

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([CAIL], [0.1.0], [], [cail])
+AC_INIT([CAIL], [0.2.0], [], [cail])
 AC_CONFIG_SRCDIR([libcail-client/cail.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])

@@ -1,4 +1,4 @@
-EXTRA_DIST += tools/cail-cluster tools/count-packets
+EXTRA_DIST += tools/cail-cluster tools/count-packets tools/rdma-vm
 
 noinst_LTLIBRARIES += caild/link/liblink.la
 caild_link_liblink_la_SOURCES = \

@@ -26,6 +26,15 @@ copy_unit() {
     assert_equal "$(<"$conf")" '# edited'
 }
 
+@test "the release tarball has every tracked file" {
+    need git
+    [[ -e $SOURCE/.git ]] || skip 'this is not a clone'
+    make -s -C "$BUILD" distdir distdir="$TEST_DIR/dist" >make.log 2>&1
+    git -C "$SOURCE" ls-files | sort >tracked
+    grep -qx tools/rdma-vm tracked
+    assert_equal "$(find dist ! -type d -printf '%P\n' | sort | comm -13 - tracked)" '' 'what is missing'
+}
+
 @test "systemd-analyze verify has nothing to say about the unit" {
     need systemd-analyze man
     copy_unit

@@ -1,64 +1,19 @@
 #!/bin/bash
 # An administrator's first day. Run by packages.bats in a throw-away guest, beside the packages.
-set -euo pipefail
-[[ $(hostname) == rdma-vm ]] || { echo 'this installs packages, so it runs only in the guest' && exit 1; }
-trap 'echo "line $LINENO failed: $BASH_COMMAND"; journalctl -n 30 -u "caild*"; cat /home/user/log' ERR
-set -E
-
-step() { echo "[$SECONDS s] $*"; }
-as_user() { setpriv --reuid user --regid user --clear-groups env -C /home/user HOME=/home/user "$@"; }
-
-# shows REGEX COMMAND...: matched in the shell, as each program takes the guest long to start
-shows() {
-    local text
-    text=$("${@:2}" 2>&1) || true
-    [[ $text =~ $1 ]] || { echo "no '$1' in the output of '${*:2}':"$'\n'"$text" >&2 && false; }
-}
-
-calls() {
-    shows '"allreduce": \{[[:space:]]*"calls": ([0-9]+)' cailctl stats --json "$@"
-    echo "${BASH_REMATCH[1]}"
-}
-
-# await_calls [OPTION]...: the job's calls go through that daemon
-await_calls() {
-    local before deadline=$((SECONDS + 150))
-    before=$(calls "$@")
-    until (($(calls "$@") > before + 4)); do
-        ((SECONDS < deadline))
-        sleep 1
-    done
-}
-
-start_job() {
-    rm -f /home/user/stop
-    as_user mpirun.openmpi --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 \
-        --mca pml ob1 --mca btl self,vader "$@" &>/home/user/log &
-    job=$!
-}
-
-end_job() {
-    touch /home/user/stop
-    wait "$job"
-}
+# shellcheck source=tests/admin/guest.bash
+source guest.bash || exit
 
 step 'install and start'
-rm -f /usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d/*
-# Reading the file lists of all the host's packages would take longer than all the rest.
-mkdir -p /run/dpkg/{info,triggers,updates}
-cp /var/lib/dpkg/status /run/dpkg
-echo 1 >/run/dpkg/info/format
-mount --bind /run/dpkg /var/lib/dpkg
-dpkg --force-unsafe-io --no-triggers --install ./*.deb &>/run/dpkg.log || { tail /run/dpkg.log && false; }
+prepare_guest
+install_packages ./*.deb
 systemctl start caild
 systemctl is-enabled --quiet caild
 shows ': serving, .* user cail,' cailctl status
-useradd --create-home user
-install job /home/user/job
 rank=(-x "LD_PRELOAD=$(echo /usr/lib/*/libcail.so)" ./job stop)
 
-step "serve a user's job"
-start_job -np 2 "${rank[@]}"
+step "serve a user's job, with the library that the TaskProlog names"
+preload=$(SLURM_JOB_PARTITION=compute /usr/share/cail/task-prolog compute | sed -n '1s/^export //p')
+start_job -np 2 -x SLURM_JOB_ID=8812 -x "$preload" ./job stop
 await_calls
 shows ' user +2 ' cailctl jobs
 
@@ -80,6 +35,16 @@ systemctl restart caild
 shows 'Network +rdma .rxe1 port 1.' cailctl status
 await_calls
 end_job
+
+step "keep a drain and the job's summaries across a restart"
+cailctl drain
+systemctl restart caild
+shows ': draining, .*kept across restarts' cailctl status
+shows '^Draining$' systemctl show -P StatusText caild
+shows ' user +job +interrupted .* user +job +ended ' as_user cailctl jobs 8812
+journalctl --sync
+shows $'^interrupted\nended$' journalctl -u caild -o cat --output-fields CAIL_STATE CAIL_SLURM_JOB=8812
+cailctl resume
 
 step 'cross two hardened daemons over RDMA'
 printf '[daemon]\nsocket = /run/cail/second.sock\n[network]\nlisten = net2:7470\n' >/etc/second.conf

@@ -21,7 +21,9 @@ EXTRA_DIST += \
 	tests/admin/cailctl.bats \
 	tests/admin/doctor.bats \
 	tests/admin/files.bats \
+	tests/admin/guest.bash \
 	tests/admin/guest.sh \
+	tests/admin/guest-upgrade.sh \
 	tests/admin/history.bats \
 	tests/admin/jobs.bats \
 	tests/admin/manuals.bats \

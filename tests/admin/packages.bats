@@ -3,6 +3,7 @@
 
 # shellcheck disable=SC2034 # read by bats and the helpers
 BATS_TEST_TIMEOUT=600
+RELEASE_COMMIT=e6dd53d
 
 # bats file_tags=soak
 load ../helpers
@@ -17,6 +18,23 @@ setup() {
 
 need_packages() { compgen -G "$PACKAGES/*.changes" >/dev/null || fail 'the packages were not built'; }
 
+# build_packages FOLDER [FOLDER-OF-PROGRAMS]: into its parent, with ccache if that is installed
+build_packages() {
+    env -i -C "$1" PATH="${2:+$2:}/usr/lib/ccache:/usr/sbin:/usr/bin:/sbin:/bin" \
+        CCACHE_DIR="$(ccache -k cache_dir 2>/dev/null)" CCACHE_BASEDIR="$1" \
+        DEB_BUILD_OPTIONS='noopt noautodbgsym' CAIL_CONFIGURE_FLAGS=--enable-host-path \
+        dpkg-buildpackage --no-sign >build.log 2>&1
+}
+
+# in_guest SCRIPT: beside the packages
+in_guest() {
+    cp "$PACKAGES"/*.deb "$JOB" "$SOURCE"/tests/admin/guest* .
+    run -0 env -u LD_LIBRARY_PATH PATH=/usr/sbin:/usr/bin:/sbin:/bin \
+        "$SOURCE/tools/rdma-vm" --systemd --timeout 550 -- bash "$1"
+    assert_equal "${lines[-1]}" 'every step passed'
+    printf '# %s\n' "${lines[@]}" >&3
+}
+
 @test "the release tarball builds the packages without Autotools" {
     local release tool
     release=$(make -s --no-print-directory -C "$BUILD" print-distdir)
@@ -27,9 +45,7 @@ need_packages() { compgen -G "$PACKAGES/*.changes" >/dev/null || fail 'the packa
     for tool in aclocal{,-1.1{4..9}} automake{,-1.1{4..9}} auto{conf,header,reconf} libtoolize; do
         ln -s /bin/false "bin/$tool"
     done
-    env -i -C "$PACKAGES/$release" PATH="$TEST_DIR/bin:/usr/sbin:/usr/bin:/sbin:/bin" \
-        DEB_BUILD_OPTIONS='noopt noautodbgsym' CAIL_CONFIGURE_FLAGS=--enable-host-path \
-        dpkg-buildpackage --no-sign >build.log 2>&1
+    build_packages "$PACKAGES/$release" "$TEST_DIR/bin"
 
     assert_equal "$(sed -n 's/^Version: //p' "$PACKAGES"/*.changes)" "${release#cail-}" 'the version'
     refute_contains "$(dpkg-deb -f "$PACKAGES"/caild_*.deb Depends)" mpi
@@ -46,9 +62,16 @@ need_packages() { compgen -G "$PACKAGES/*.changes" >/dev/null || fail 'the packa
     skip_in_short_soak
     need qemu-system-x86_64 systemctl
     need_packages
-    cp "$PACKAGES"/*.deb "$JOB" "$SOURCE/tests/admin/guest.sh" .
-    run -0 env -u LD_LIBRARY_PATH PATH=/usr/sbin:/usr/bin:/sbin:/bin \
-        "$SOURCE/tools/rdma-vm" --systemd --timeout 550 -- bash guest.sh
-    assert_equal "${lines[-1]}" 'every step passed'
-    printf '# %s\n' "${lines[@]}" >&3
+    in_guest guest.sh
+}
+
+@test "an upgrade from the last release keeps the configuration and the key, and fails no job" {
+    skip_in_short_soak
+    need qemu-system-x86_64 systemctl git
+    need_packages
+    git -C "$SOURCE" cat-file -e "$RELEASE_COMMIT" || skip "this needs a clone with $RELEASE_COMMIT"
+    mkdir -p released/source
+    git -C "$SOURCE" archive "$RELEASE_COMMIT" | tar -x -C released/source
+    build_packages "$TEST_DIR/released/source"
+    in_guest guest-upgrade.sh
 }
