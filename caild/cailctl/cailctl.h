@@ -37,6 +37,7 @@ void print_state(json_t *status);
 /* The others return their exit code. */
 int command_wait_ready(const struct arguments *arguments);
 int command_stats(const struct arguments *arguments);
+void print_jobs(json_t *reply);
 int command_jobs(const struct arguments *arguments);
 int command_stalls(const struct arguments *arguments);
 int command_metrics(const struct arguments *arguments);

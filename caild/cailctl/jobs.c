@@ -22,13 +22,29 @@ static struct words job_label(const json_t *job)
     return words("%s%s%s", text_or_dash(job, "job").text, *step ? "." : "", step);
 }
 
-static struct words slowest_rank(const json_t *slowest)
+/* The cells under WAITING, TRANSFER and LATEST RANK. */
+#define SPLIT "%s\t%s\t%s"
+#define SPLIT_OF(job)                                                                              \
+    share(job, "wait_seconds").text, share(job, "transfer_seconds").text, latest_rank(job).text
+
+static struct words share(const json_t *job, const char *key)
 {
-    if (!json_is_object(slowest))
+    if (get_number(job, "transfer_seconds") == 0)
         return words("-");
-    return words("rank %lld (pid %lld) kept others waiting %s", get_integer(slowest, "rank"),
-                 get_integer(slowest, "pid"),
-                 format_seconds(get_number(slowest, "caused_wait_seconds")).text);
+    return words("%.0f%%", 100 * get_number(job, key) / get_number(job, "wall_seconds"));
+}
+
+static struct words latest_rank(const json_t *job)
+{
+    const json_t *latest = get(job, "latest");
+
+    if (!json_is_object(latest))
+        return words("-");
+    return words("rank %lld (%s) kept others waiting %s", get_integer(latest, "rank"),
+                 json_is_integer(get(latest, "pid"))
+                     ? words("pid %lld", get_integer(latest, "pid")).text
+                     : "on another node",
+                 format_seconds(get_number(latest, "caused_wait_seconds")).text);
 }
 
 static void print_none(const json_t *reply, const char *what)
@@ -37,7 +53,7 @@ static void print_none(const json_t *reply, const char *what)
            json_is_true(get(reply, "own_only")) ? " of yours; only root sees other users'" : "");
 }
 
-static void print_jobs(json_t *reply)
+void print_jobs(json_t *reply)
 {
     json_t *jobs = get(reply, "jobs"), *job;
     size_t index;
@@ -47,16 +63,16 @@ static void print_jobs(json_t *reply)
         return;
     }
     json_auto_t *table = json_array();
-    table_add(table, "JOB\tUSER\tRANKS\tCOMMUNICATORS\tCALLS\tBYTES\tSHARED MEM\tGPU MEM\tSLOWEST");
+    table_add(table, "JOB\tUSER\tRANKS\tCOMMUNICATORS\tCALLS\tBYTES\tSHARED MEM\tGPU "
+                     "MEM\tWAITING\tTRANSFER\tLATEST RANK");
     json_array_foreach(jobs, index, job)
-        table_add(table, "%s\t%s\t%lld\t%lld\t%s\t%s\t%s\t%s\t%s", job_label(job).text,
+        table_add(table, "%s\t%s\t%lld\t%lld\t%s\t%s\t%s\t%s\t" SPLIT, job_label(job).text,
                   format_user(get_integer(job, "uid")).text, get_integer(job, "ranks"),
                   get_integer(job, "groups"), format_count(get_integer(job, "calls")).text,
                   format_bytes(get_number(job, "bytes")).text,
                   format_bytes(get_number(job, "shared_memory_bytes")).text,
-                  format_bytes(get_number(job, "device_memory_bytes")).text,
-                  slowest_rank(get(job, "slowest")).text);
-    table_print(table, "llrrrrrrl");
+                  format_bytes(get_number(job, "device_memory_bytes")).text, SPLIT_OF(job));
+    table_print(table, "llrrrrrrrrl");
 }
 
 static void print_summaries(json_t *reply)
@@ -69,18 +85,17 @@ static void print_summaries(json_t *reply)
         return;
     }
     json_auto_t *table = json_array();
-    table_add(table,
-              "JOB\tUSER\tPROGRAM\tSTATE\tSTART\tELAPSED\tRANKS\tCALLS\tBYTES\tNATIVE\tSLOWEST");
+    table_add(table, "JOB\tUSER\tPROGRAM\tSTATE\tSTART\tELAPSED\tRANKS\tCALLS\tBYTES\tNATIVE\tWAITI"
+                     "NG\tTRANSFER\tLATEST RANK");
     json_array_foreach(jobs, index, job)
-        table_add(table, "%s\t%s\t%s\t%s\t%s\t%s\t%lld\t%s\t%s\t%s\t%s", job_label(job).text,
+        table_add(table, "%s\t%s\t%s\t%s\t%s\t%s\t%lld\t%s\t%s\t%s\t" SPLIT, job_label(job).text,
                   format_user(get_integer(job, "uid")).text, text_or_dash(job, "program").text,
                   text_or_dash(job, "state").text, format_time(get_integer(job, "start_time")).text,
                   format_seconds(get_number(job, "wall_seconds")).text, get_integer(job, "ranks"),
                   format_count(get_integer(job, "calls")).text,
                   format_bytes(get_number(job, "bytes")).text,
-                  format_count(get_integer(job, "native_calls")).text,
-                  slowest_rank(get(job, "slowest")).text);
-    table_print(table, "lllllrrrrrl");
+                  format_count(get_integer(job, "native_calls")).text, SPLIT_OF(job));
+    table_print(table, "lllllrrrrrrrl");
 }
 
 static int show_one_job(const struct arguments *arguments, const char *id)

@@ -1,4 +1,4 @@
-/* metrics: Prometheus's text format. No label names a user, a process or a job. */
+/* metrics: Prometheus's text format. */
 #include <string.h>
 
 #include "caild/cailctl/format.h"
@@ -23,6 +23,10 @@ static const struct metric daemon_metrics[] = {
     { "groups", "Groups being served.", .path = "stats.groups.active" },
     { "groups_formed_total", "Groups formed.", .path = "stats.groups.formed" },
     { "groups_stopped_total", "Groups stopped.", .path = "stats.groups.stopped", .label = "cause" },
+    { "wait_seconds_total", "Time that ranks spent in collectives, waiting for late ranks.",
+      .path = "stats.wait_seconds" },
+    { "transfer_seconds_total", "The rest of their time in collectives.",
+      .path = "stats.transfer_seconds" },
     { "host_chunks_total", "Chunks that workers ran in host memory.",
       .path = "stats.engine.host_chunks" },
     { "device_chunks_total", "Chunks that workers ran in device memory.",
@@ -74,7 +78,20 @@ static const struct metric collective_metrics[] = {
     { .name = NULL },
 };
 
-/* Label values are the daemon's own identifiers, so none needs escaping. */
+/* Paths start at each running job. */
+static const struct metric job_metrics[] = {
+    { "job_wait_seconds_total", "Time that a mean rank of the job here waited for late ranks.",
+      .path = "wait_seconds" },
+    { "job_transfer_seconds_total", "The rest of its time in collectives.",
+      .path = "transfer_seconds" },
+    { "job_latest_rank", "The rank of the job that has kept another waiting longest.",
+      .path = "latest.rank" },
+    { "job_latest_rank_caused_wait_seconds", "For how long.",
+      .path = "latest.caused_wait_seconds" },
+    { "job_latest_rank_is_here", "Whether that rank is on this node.", .path = "latest.is_here" },
+    { .name = NULL },
+};
+
 static void print_sample(const char *name, const char *labels, const json_t *value)
 {
     printf(*labels ? "cail_%s{%s} " : "cail_%s%s ", name, labels);
@@ -145,6 +162,38 @@ static void print_collectives(const json_t *stats)
                 row, get(stats, "latency_bounds_seconds"));
 }
 
+/* A job's names are printable ASCII. All other label values are the daemon's own identifiers. */
+static void print_label(const char *name, const char *value, char end)
+{
+    printf("%s=\"", name);
+    for (; *value; value++)
+        printf(*value == '"' || *value == '\\' ? "\\%c" : "%c", *value);
+    printf("\"%c", end);
+}
+
+static void print_job_metrics(json_t *jobs)
+{
+    size_t index;
+    json_t *job;
+
+    json_array_foreach(jobs, index, job)
+        json_object_set_new(get(job, "latest"), "is_here",
+                            json_integer(json_is_integer(get(job, "latest.pid"))));
+    for (const struct metric *metric = job_metrics; metric->name; metric++) {
+        print_metric_header(metric);
+        json_array_foreach(jobs, index, job) {
+            if (!get(job, metric->path))
+                continue;
+            /* Prometheus has a label "job" of its own. */
+            printf("cail_%s{uid=\"%lld\",", metric->name, get_integer(job, "uid"));
+            print_label("id", get_text(job, "job"), ',');
+            print_label("slurm_job", get_text(job, "slurm_job"), ',');
+            print_label("slurm_step", get_text(job, "slurm_step"), '}');
+            printf(" %.15g\n", get_number(job, metric->path));
+        }
+    }
+}
+
 static void print_gauge(const char *name, const char *help, const char *labels, bool value)
 {
     print_header(name, help, "gauge");
@@ -162,18 +211,23 @@ static void print_metrics(json_t *both)
         print_samples(metric, both, "");
     }
     print_collectives(get(both, "stats"));
+    print_job_metrics(get(both, "jobs"));
 }
 
 int command_metrics(const struct arguments *arguments)
 {
     json_auto_t *status = NULL;
     json_auto_t *stats = NULL;
+    json_auto_t *jobs = NULL;
 
     int code = query(arguments, "status", &status);
     if (code == EXIT_OK)
         code = query(arguments, "stats", &stats);
+    if (code == EXIT_OK)
+        code = query(arguments, "jobs", &jobs);
 
-    json_auto_t *both = json_pack("{sO?sO?}", "status", status, "stats", stats);
+    json_auto_t *both =
+        json_pack("{sO?sO?sO?}", "status", status, "stats", stats, "jobs", get(jobs, "jobs"));
     if (!arguments->json)
         print_gauge("up", "Whether the daemon answers.", "", code == EXIT_OK);
     if (code == EXIT_OK)

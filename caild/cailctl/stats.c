@@ -210,7 +210,7 @@ static void print_histograms(json_t *change)
 }
 
 /* @before is NULL if the daemon started since; its counters then began at zero. */
-static void print_interval(json_t *stats, const json_t *before)
+static void print_interval(json_t *stats, const json_t *before, json_t *jobs)
 {
     double seconds = get_number(stats, "uptime_seconds") - get_number(before, "uptime_seconds");
     json_auto_t *change = json_deep_copy(stats);
@@ -222,6 +222,10 @@ static void print_interval(json_t *stats, const json_t *before)
     print_algorithms(change, seconds, "/S");
     print_details(change, seconds, "/s");
     print_histograms(change);
+    if (json_array_size(get(jobs, "jobs")) > 0) {
+        puts("\nEach job since it began:");
+        print_jobs(jobs);
+    }
     putchar('\n');
 }
 
@@ -250,8 +254,11 @@ static int watch(const struct arguments *arguments)
             json_dumpf(stats, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
             putchar('\n');
         } else {
+            json_auto_t *jobs = NULL;
+            query(arguments, "jobs", &jobs);
             fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : "", stdout);
-            print_interval(stats, same_daemon(stats, before, arguments->watch_ns) ? before : NULL);
+            print_interval(stats, same_daemon(stats, before, arguments->watch_ns) ? before : NULL,
+                           jobs);
         }
         json_decref(before);
         before = json_incref(stats);

@@ -9,6 +9,24 @@
 #include "caild/control/history.h"
 #include "caild/control/report.h"
 
+static void add_latest(struct late_process *latest, const struct client *client)
+{
+    const struct latest_rank *told = &segment_header(&client->memory.shared.segment)->latest;
+    const uint64_t ns = told->ns;
+    const uint32_t rank = told->rank;
+
+    if (ns > latest->caused_wait_ns)
+        *latest = (struct late_process){ ns, rank, rank == latest->rank ? latest->pid : 0 };
+}
+
+static void find_latest(struct late_process *latest, const struct client *client)
+{
+    const struct latest_rank *told = &segment_header(&client->memory.shared.segment)->latest;
+
+    if (told->own_rank == latest->rank + UINT64_C(1))
+        latest->pid = client->pid;
+}
+
 /* Everything that a client adds to its job's totals, and that stays when it has gone. */
 static void add_counts(struct job_totals *totals, const struct client *client)
 {
@@ -33,11 +51,12 @@ static void add_counts(struct job_totals *totals, const struct client *client)
         if (member)
             caused_wait_ns += membership_control_block(member)->caused_wait_ns;
     }
-    if (caused_wait_ns > totals->slowest.caused_wait_ns) {
-        totals->slowest.caused_wait_ns = caused_wait_ns;
-        totals->slowest.rank = client->rank;
-        totals->slowest.pid = client->pid;
-    }
+    if (caused_wait_ns > totals->slowest.caused_wait_ns)
+        totals->slowest = (struct late_process){ caused_wait_ns, client->rank, client->pid };
+    totals->wait_ns += counters.wait_ns;
+    totals->transfer_ns += counters.transfer_ns;
+    add_latest(&totals->latest, client);
+    find_latest(&totals->latest, client);
 }
 
 static void add_holdings(struct job_totals *totals, const struct client *client)
@@ -63,6 +82,16 @@ void job_sum(const struct job *job, struct job_totals *ret_totals)
         add_counts(ret_totals, client);
         add_holdings(ret_totals, client);
     }
+    LIST_FOREACH(client, &job->clients, job_link)
+        find_latest(&ret_totals->latest, client);
+
+    /* The ranks learn of a wait when it is over, and the daemon may have seen it before. */
+    struct late_process *slowest = &ret_totals->slowest, *latest = &ret_totals->latest;
+    const uint64_t each_waited_ns = slowest->caused_wait_ns / max_size(job->most_ranks - 1, 1);
+    if (each_waited_ns > latest->caused_wait_ns)
+        *latest = (struct late_process){ each_waited_ns, slowest->rank, slowest->pid };
+    else if (latest->pid != 0 && latest->caused_wait_ns > slowest->caused_wait_ns)
+        *slowest = *latest;
 }
 
 /* Under hidepid the daemon cannot see other users' processes, and the name stays empty. */
@@ -134,6 +163,10 @@ static void remove_client(struct client *client, enum job_state state_if_last)
 
     if (!job)
         return;
+    /* The latest rank may leave before the one that has waited longest for it. */
+    for (const struct client *each = LIST_FIRST(&job->clients);
+         job->ranks == job->most_ranks && each; each = LIST_NEXT(each, job_link))
+        add_latest(&job->departed.latest, each);
     add_counts(&job->departed, client);
     LIST_REMOVE(client, job_link);
     client->job = NULL;

@@ -10,14 +10,18 @@ struct collective_totals {
     uint64_t native[CAIL_BYPASS_COUNT];
 };
 
+struct late_process {
+    uint64_t caused_wait_ns;
+    uint32_t rank;
+    pid_t pid; /* 0 if it is not on this node */
+};
+
 /* What a job's ranks on this node have done. */
 struct job_totals {
     struct collective_totals collectives[CAIL_COLLECTIVE_COUNT];
-    struct {
-        uint64_t caused_wait_ns;
-        uint32_t rank;
-        pid_t pid;
-    } slowest;
+    uint64_t wait_ns, transfer_ns;
+    struct late_process slowest; /* of these ranks, by all waits for it in offloaded calls */
+    struct late_process latest;  /* of the whole job, by one rank's waits for it in any calls */
     /* What they hold now. */
     uint64_t groups, shared_bytes, device_bytes;
 };

@@ -30,13 +30,13 @@ static json_t *describe_collective(const struct collective_totals *totals)
                      "native", native);
 }
 
-static json_t *describe_slowest(const struct job_totals *totals)
+static json_t *describe_late(const struct late_process *late)
 {
-    if (totals->slowest.caused_wait_ns == 0)
+    if (late->caused_wait_ns == 0)
         return json_null();
-    return json_pack("{s:o, s:i, s:o}", "rank", json_count(totals->slowest.rank), "pid",
-                     totals->slowest.pid, "caused_wait_seconds",
-                     json_seconds(totals->slowest.caused_wait_ns));
+    return json_pack("{s:o, s:o, s:o}", "rank", json_count(late->rank), "pid",
+                     late->pid != 0 ? json_integer(late->pid) : json_null(), "caused_wait_seconds",
+                     json_seconds(late->caused_wait_ns));
 }
 
 json_t *job_describe(const struct job *job, enum job_state state)
@@ -77,7 +77,10 @@ json_t *job_describe(const struct job *job, enum job_state state)
         { "native_calls", json_count(native) },
         { "shared_memory_bytes", json_count(totals.shared_bytes) },
         { "device_memory_bytes", json_count(totals.device_bytes) },
-        { "slowest", describe_slowest(&totals) },
+        { "wait_seconds", json_seconds(totals.wait_ns / job->most_ranks) },
+        { "transfer_seconds", json_seconds(totals.transfer_ns / job->most_ranks) },
+        { "latest", describe_late(&totals.latest) },
+        { "slowest", describe_late(&totals.slowest) },
         { "collectives", used },
     };
     return json_fields(fields, sizeof(fields) / sizeof(*fields));

@@ -157,9 +157,10 @@ json_t *report_stats(const struct request *request)
         json_pack("{s:o, s:o, s:o}", "active", json_count(groups_running(daemon)), "formed",
                   json_count(totals->formed), "stopped",
                   named_counts(totals->stopped, CAIL_CAUSE_NONE + 1, CAIL_CAUSE_COUNT, cause_name));
-    json_t *stats =
-        json_pack("{s:o, s:o}", "uptime_seconds", json_seconds(clock_now() - daemon->started),
-                  "latency_bounds_seconds", latency_bounds());
+    json_t *stats = json_pack(
+        "{s:o, s:o, s:o, s:o}", "uptime_seconds", json_seconds(clock_now() - daemon->started),
+        "wait_seconds", json_seconds(counters.wait_ns), "transfer_seconds",
+        json_seconds(counters.transfer_ns), "latency_bounds_seconds", latency_bounds());
     for (unsigned i = 0; i < CAIL_COLLECTIVE_COUNT; i++)
         json_object_set_new(stats, collective_name(i), describe_collective(&counters, i));
     json_object_update_new(stats,

@@ -102,7 +102,8 @@ static void empty(struct cail_timeline *timeline, const int64_t *own, const int6
     }
     totals.split_calls += last && share < 1 ? timeline->count : 0;
     totals.wait += waited * weight;
-    totals.transfer += (blocked * ns_per_tick - waited) * weight;
+    totals.transfer +=
+        blocked * ns_per_tick > waited ? (blocked * ns_per_tick - waited) * weight : 0;
     timeline->first += timeline->count;
     timeline->count = 0;
     timeline->incomplete = false;

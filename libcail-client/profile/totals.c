@@ -113,11 +113,13 @@ void cail_profile_count(const struct cail_timed_call *call)
 
 void totals_publish(struct cail_client *client)
 {
-    struct timing *timing = &client->self.header->timing;
+    struct segment_header *header = client->self.header;
 
-    timing->rank = totals.rank;
-    timing->wait_ns = (uint64_t)totals.wait;
-    timing->transfer_ns = (uint64_t)totals.transfer;
-    timing->latest_rank = (uint32_t)totals.latest.rank;
-    timing->latest_ns = (uint64_t)totals.latest.ns;
+    __atomic_fetch_add(&header->counters[1].wait_ns, (uint64_t)totals.wait, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&header->counters[1].transfer_ns, (uint64_t)totals.transfer,
+                       __ATOMIC_RELAXED);
+    totals.wait = totals.transfer = 0;
+    header->latest.own_rank = totals.rank + 1;
+    header->latest.rank = (uint32_t)totals.latest.rank;
+    header->latest.ns = (uint64_t)totals.latest.ns;
 }

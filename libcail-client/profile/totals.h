@@ -32,7 +32,7 @@ extern struct totals {
     struct row *rows;     /* the first serves a sample */
     uint32_t row_count;
     uint64_t split_calls, calls_last;
-    double wait, transfer;   /* in nanoseconds, and scaled up from a sample */
+    double wait, transfer;   /* in nanoseconds, scaled up from a sample; not yet published */
     double *waited_for;      /* each rank of the job */
     struct late_rank latest; /* the longest that one rank is known to have waited for another */
 } totals;

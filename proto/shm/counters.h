@@ -33,4 +33,5 @@ struct collective_counters {
 
 struct counters {
     struct collective_counters collectives[CAIL_COLLECTIVE_COUNT];
+    uint64_t wait_ns, transfer_ns; /* from its profile: in all collectives, offloaded or not */
 };

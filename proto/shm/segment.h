@@ -36,13 +36,11 @@
 /* Where one offset names a byte of either file, the heap's begin here. */
 #define HEAP_OFFSET SEGMENT_BYTES_MAX
 
-/* From the owner's profile, if it has one: the whole of its time in collectives, offloaded or not.
- */
-struct timing {
-    _Atomic uint64_t wait_ns, transfer_ns;
-    _Atomic uint64_t latest_ns; /* the longest that a rank is known to have waited for one other, */
-    _Atomic uint32_t latest_rank; /* which is this one */
-    _Atomic uint32_t rank;        /* the owner's, in its job */
+/* From the owner's profile: the rank that one other is known to have waited for longest. */
+struct latest_rank {
+    _Atomic uint64_t ns; /* 0 if there is none */
+    _Atomic uint32_t rank;
+    _Atomic uint32_t own_rank; /* plus one, or 0 until the owner has told */
 };
 
 struct segment_header {
@@ -60,7 +58,7 @@ struct segment_header {
     /* Other ranks do not map these. The thread that connected has the first to itself, and so needs
      * no locked instruction. */
     alignas(128) struct counters counters[2];
-    struct timing timing;
+    struct latest_rank latest;
 };
 
 _Static_assert(sizeof(struct segment_header) <= SEGMENT_CONTROL_BLOCKS,

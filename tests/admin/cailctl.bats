@@ -117,8 +117,12 @@ CASES
 
 @test "each query of the dashboard parses, and names only metrics and labels that exist" {
     need promtool
-    start_daemon
-    cailctl metrics >metrics.prom
+    start_daemon "${TUNING[@]}"
+    CAIL_JOB='a"b\c' start_job
+    wait_until 30 eval 'cailctl metrics >metrics.prom && grep -q ^cail_job_latest_rank metrics.prom'
+    end_job
+    promtool check metrics <metrics.prom
+    grep -qF 'id="a\"b\\c"' metrics.prom
     local dashboard=$SOURCE/etc/cail-dashboard.json panel name label labels
     assert_json "$(<"$dashboard")" '.panels | length > 0 and all(.targets | length > 0)' true
     for name in $(grep -o 'cail_[a-z_]*' "$dashboard" | sort -u); do

@@ -170,8 +170,7 @@ has_job_entries() { (($(job_entries | wc -l) == $1)); }
     run -1 cailctl stalls
     assert_contains "$output" "job $shown?PRIORITY=0.$shown "
     assert_contains "$(cailctl jobs)" $'\n'"$shown?PRIORITY=0.$shown "
-    cailctl metrics >metrics.prom
-    run -1 grep -F '2J' metrics.prom
+    assert_contains "$(cailctl metrics)" 'id="\"'\''\\???[2J???%n?PRIORITY=0",slurm_job='
     touch wake
     end_job
     wait_until 20 has_job_entries 1

@@ -139,3 +139,27 @@ assert_late() {
     report '.sites[0].object | startswith("a\"?[2J??+0x")' true
     run ! grep -v '^\[cail\] [[:print:]]*$' errors
 }
+
+has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_seconds > 1'; }
+
+@test "with no report, both nodes know a rank that is 20 ms late for every native call" {
+    start_cluster 2
+    SLURM_JOB_ID=5 start_job cluster_run 3 0,0,1 "$JOB" until_stopped 2
+    on_node 0 wait_until 30 has_latest
+    on_node 1 wait_until 30 has_latest
+    assert_contains "$(on_node 0 cailctl jobs)" 'rank 2 (on another node) kept others waiting'
+    assert_contains "$(on_node 1 cailctl stats --watch=0.1 --count 1)" 'rank 2 (pid '
+    local labels='{uid="'$EUID'",id="5",slurm_job="5",slurm_step=""}'
+    assert_contains "$(on_node 0 cailctl metrics)" "cail_job_latest_rank$labels 2"
+    assert_contains "$(on_node 0 cailctl metrics)" "cail_job_latest_rank_is_here$labels 0"
+    assert_contains "$(on_node 1 cailctl metrics)" "cail_job_latest_rank_is_here$labels 1"
+    touch stop
+    wait "$job"
+
+    on_node 0 cailctl jobs 5 --json >report.json
+    cp job.log errors
+    report '.jobs[0] | [.calls, .latest.rank, .wait_seconds > 1, .wait_seconds < .wall_seconds]' \
+        '[0,2,true,true]'
+    on_node 1 cailctl jobs 5 --json >report.json
+    report '.jobs[0] | [.slowest.rank, .wait_seconds < 0.5 * .latest.caused_wait_seconds]' '[2,true]'
+}
