@@ -7,12 +7,17 @@ pkgconfig_DATA = libcail-client/cail.pc
 noinst_LTLIBRARIES += libcail-client/libarena.la
 libcail_client_libarena_la_SOURCES = \
 	libcail-client/arena/arena.c libcail-client/arena/arena.h \
+	libcail-client/arena/cache.c libcail-client/arena/cache.h \
 	libcail-client/arena/collapse.c libcail-client/arena/collapse.h \
+	libcail-client/arena/free.c \
 	libcail-client/arena/heaps.c libcail-client/arena/heaps.h \
 	libcail-client/arena/inherit.c libcail-client/arena/inherit.h \
+	libcail-client/arena/lookup.c \
 	libcail-client/arena/pages.c libcail-client/arena/pages.h \
+	libcail-client/arena/regions.c libcail-client/arena/regions.h \
 	libcail-client/arena/reuse.c libcail-client/arena/reuse.h \
 	libcail-client/arena/spans.c libcail-client/arena/spans.h \
+	libcail-client/arena/take.c \
 	libcail-client/arena/tree.c libcail-client/arena/tree.h
 
 noinst_LTLIBRARIES += libcail-client/libuser_daemon.la

@@ -33,10 +33,11 @@ void *block_new(size_t bytes, size_t alignment, bool zeroed)
 {
     KEEP_ERRNO;
     const struct block_request request = { with_slack(bytes), alignment, zeroed, .unasked = true };
+    struct heaps *heaps = heaps_own();
     struct error ignored;
     void *block;
 
-    return heaps_take(heaps_own(), request, &block, &ignored) == 0 ? block : NULL;
+    return !heaps->resting && heaps_take(heaps, request, &block, &ignored) == 0 ? block : NULL;
 }
 
 size_t block_size(const void *block)
@@ -58,10 +59,15 @@ size_t block_free(void *block)
     return state.block.bytes;
 }
 
+static int descriptor_for(struct arena *arena, struct block_state state)
+{
+    return state.shared && arena_has_descriptor(arena) ? arena->fd : -1;
+}
+
 /* To zeroed memory, from the end, and without the holes. */
 static void move_in_steps(char *to, struct arena *arena, struct block_state from)
 {
-    const int fd = from.shared && arena_has_descriptor(arena) ? arena->fd : -1;
+    const int fd = descriptor_for(arena, from);
 
     for (size_t start, end = from.block.bytes; end > 0; end = start) {
         start = (end - 1) / MOVE_STEP_BYTES * MOVE_STEP_BYTES;
@@ -88,13 +94,21 @@ void *block_resize(void *block, size_t bytes)
     }
 
     const bool stepwise = old.block.bytes > MOVE_STEP_BYTES;
-    char *moved = block_new(max_size(bytes, old.block.bytes / 2 * 3), 0, stepwise);
-    if (moved && stepwise) {
+    const struct mapping pages = { block, old.block.bytes };
+    /* Reading untouched pages would commit them, and their copies too. */
+    const bool sparse = !stepwise && pages_count_present(pages) < pages.bytes - pages.bytes / 16;
+    char *moved = block_new(max_size(bytes, old.block.bytes / 2 * 3), 0, stepwise || sparse);
+    if (!moved)
+        return NULL;
+    if (stepwise) {
         move_in_steps(moved, &heap->arena, old);
-    } else if (moved) {
-        memcpy(moved, block, old.block.bytes);
-        arena_free(&heap->arena, block);
+        return moved;
     }
+    if (sparse)
+        pages_copy(moved, pages, descriptor_for(&heap->arena, old), old.block.offset);
+    else
+        memcpy(moved, block, old.block.bytes);
+    arena_free(&heap->arena, block);
     return moved;
 }
 
@@ -115,6 +129,15 @@ void blocks_unshare(const void *address)
     pthread_mutex_lock(&heap->arena.lock);
     inherit_unshare(&heap->arena, address);
     pthread_mutex_unlock(&heap->arena.lock);
+}
+
+void blocks_make_way(size_t bytes)
+{
+    KEEP_ERRNO;
+    struct heap *heap = heaps_own()->newest;
+
+    if (heap)
+        arena_make_way(&heap->arena, bytes);
 }
 
 bool blocks_flush(void)

@@ -17,7 +17,7 @@ static inline bool may_be_block(const void *address)
     return address && (uintptr_t)address % 4096 == 0;
 }
 
-/* @alignment is a power of two, or 0. NULL if shared memory has run out. */
+/* @alignment is a power of two, or 0. NULL if shared memory has run out, or in a rank's child. */
 void *block_new(size_t bytes, size_t alignment, bool zeroed);
 
 /* Both return its size, or 0 unless @block is one. */
@@ -32,6 +32,9 @@ bool blocks_share(const void *address, size_t bytes);
 
 /* The block that holds @address, if any, is about to become a thread's stack. */
 void blocks_unshare(const void *address);
+
+/* The next allocator has grown by @bytes, for which it would have used freed blocks. */
+void blocks_make_way(size_t bytes);
 
 /* Give all freed blocks back to the system. Returns whether there were any. */
 bool blocks_flush(void);

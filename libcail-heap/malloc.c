@@ -12,8 +12,26 @@
 /* The GNU C library's DEFAULT_MMAP_THRESHOLD_MAX. */
 #define NOTICED_BYTES_MAX (32 * MIB)
 
+#define GROWTH_STEP_BYTES (256 * KIB)
+
 /* When the next allocator fails, the freed blocks that the heap keeps may be to blame. */
-#define WITH_ROOM(call) ((call) ?: blocks_flush() ? (call) : NULL)
+#define WITH_ROOM(call) (follow_growth(), (call) ?: blocks_flush() ? (call) : NULL)
+
+/* What sbrk(0) returns, without a call for each malloc(). */
+extern void *program_break __asm__("__curbrk");
+
+/* Small blocks cannot use the pages of freed large ones, so those go as the break reaches new
+ * highs. */
+static inline void follow_growth(void)
+{
+    static _Atomic uintptr_t highest;
+    const uintptr_t now = (uintptr_t)__atomic_load_n(&program_break, __ATOMIC_RELAXED);
+    uintptr_t before = atomic_load_explicit(&highest, memory_order_relaxed);
+
+    if (now >= before + GROWTH_STEP_BYTES &&
+        atomic_compare_exchange_strong(&highest, &before, now) && before != 0)
+        blocks_make_way(now - before);
+}
 
 static bool belongs_in_heap(size_t bytes)
 {

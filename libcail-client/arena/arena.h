@@ -1,7 +1,7 @@
 /*
- * A sealed, sparse memfd of this process, and an allocator that maps only what it hands out. A
- * large block is a mapping of its own; small ones share one. Thread-safe. It never calls malloc(),
- * and holds its lock over no call that an MPI library may have hooked.
+ * A sealed, sparse memfd of this process, and an allocator that maps it in regions as they are
+ * needed. Thread-safe. It never calls malloc(), and holds its lock over no call that an MPI library
+ * may have hooked.
  */
 #pragma once
 
@@ -25,6 +25,11 @@ static inline bool block_holds(struct block block, const void *address, size_t b
 {
     size_t start = (uintptr_t)address - (uintptr_t)block.address;
     return start < block.bytes && bytes <= block.bytes - start;
+}
+
+static inline struct block block_of_span(const struct span *span)
+{
+    return (struct block){ span->offset, span->bytes, span_address(span) };
 }
 
 struct arena_spec {
@@ -64,6 +69,8 @@ struct arena {
     TAILQ_HEAD(, arena_region) regions;
     size_t region_count, mapped;
     struct reuse reuse;
+    uint64_t cache_reviewed; /* a time */
+    size_t least_cached;     /* bytes, since then */
     struct arena_news news;
 };
 
@@ -118,12 +125,16 @@ static inline int arena_free(struct arena *arena, const void *address)
 /* Give all freed blocks back to the system. Returns whether there were any. */
 bool arena_flush(struct arena *arena);
 
+/* Give back as many as @bytes of them, which the process needs elsewhere. */
+void arena_make_way(struct arena *arena, size_t bytes);
+
 /* Find the live block that holds @address. */
 bool arena_inspect(struct arena *arena, const void *address, struct block_state *ret_state);
 
 /*
  * Find the region that holds all @bytes at @address, for other processes to map, and leave it in
- * @hint, which starts zeroed. No system call, and no lock if that was its region before.
+ * @hint, which starts zeroed; of a torn region, only the block. No system call, and no lock if the
+ * hint holds them already.
  */
 bool arena_find(struct arena *arena, const void *address, size_t bytes, struct block_hint *hint);
 

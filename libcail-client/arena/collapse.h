@@ -8,3 +8,7 @@
 
 /* Go on through the regions that are due, for about @duration nanoseconds. */
 void collapse_regions(struct arena *arena, uint64_t duration);
+
+/* For a caller that holds the lock: a block has been put on blank pages, or @span has lost its. */
+void collapse_note_new_pages(struct arena_region *region);
+void collapse_note_release(const struct span *span);

@@ -47,6 +47,7 @@ static void start_child(void)
         inherit_take(&own.inheritance, &heap->arena);
         heap->inherited = true;
     }
+    own.resting = own.has_client;
     inherit_release_parent(&own.inheritance);
     unlock_heaps();
     errno = saved_errno;
@@ -102,7 +103,7 @@ static int add_heap(struct heaps *heaps, struct error *err)
     return 0;
 }
 
-int heaps_current(struct heaps *heaps, struct arena **ret_arena, struct error *err)
+static int find_current(struct heaps *heaps, struct arena **ret_arena, struct error *err)
 {
     int cancellation, r = 0;
 
@@ -117,6 +118,13 @@ int heaps_current(struct heaps *heaps, struct arena **ret_arena, struct error *e
     return r;
 }
 
+int heaps_current(struct heaps *heaps, struct arena **ret_arena, struct error *err)
+{
+    heaps->has_client = true;
+    heaps->resting = false;
+    return find_current(heaps, ret_arena, err);
+}
+
 int heaps_take(struct heaps *heaps, struct block_request request, void **ret_memory,
                struct error *err)
 {
@@ -126,7 +134,7 @@ int heaps_take(struct heaps *heaps, struct block_request request, void **ret_mem
 
     int r = arena && !arena->abandoned ? arena_take(arena, request, &block, err) : -ENOMEM;
     if (r != 0 && (!arena || arena->abandoned)) {
-        r = heaps_current(heaps, &arena, err);
+        r = find_current(heaps, &arena, err);
         if (r == 0)
             r = arena_take(arena, request, &block, err);
     }

@@ -19,10 +19,12 @@ struct heaps {
     pthread_mutex_t lock; /* held to add one, and over a fork */
     struct heap *_Atomic newest;
     struct inheritance inheritance;
+    /* The child of a rank is seldom one, so its malloc() has no use for them until it connects. */
+    atomic_bool has_client, resting;
 };
 
 /* Raise the first number when any structure in this folder changes. */
-#define HEAPS_VERSION (2 << 16 | sizeof(struct heap))
+#define HEAPS_VERSION (3 << 16 | sizeof(struct heap))
 
 /* libcail-heap.so's heaps. NULL if it stands aside, or has another HEAPS_VERSION. */
 struct heaps *cail_heap_share(size_t version);
@@ -30,7 +32,7 @@ struct heaps *cail_heap_share(size_t version);
 /* This library's. The first call registers their fork handlers. */
 struct heaps *heaps_own(void);
 
-/* The arena in use, which is made on demand and never released. */
+/* For a client: the arena in use, which is made on demand and never released. */
 int heaps_current(struct heaps *heaps, struct arena **ret_arena, struct error *err);
 
 int heaps_take(struct heaps *heaps, struct block_request request, void **ret_memory,

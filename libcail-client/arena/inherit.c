@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define STEP_BYTES (32 * MIB)
+/* Of a huge page. Not all of it, since a block's last page is often untouched. */
+#define DENSE_BYTES (HUGE_PAGE_BYTES / 64 * 63)
 
 static char *map_over(struct mapping pages, int flags, int fd, size_t offset)
 {
@@ -32,7 +34,7 @@ void inherit_unshare(struct arena *arena, const void *address)
 
 bool inherit_reshare(struct arena *arena, const struct span *span)
 {
-    return !span->region->forked && arena_has_descriptor(arena) &&
+    return !span->forked && arena_has_descriptor(arena) &&
            map_over(span_pages(span), MAP_SHARED, arena->fd, span->offset) != MAP_FAILED;
 }
 
@@ -48,12 +50,13 @@ static bool has_blocks_to_copy(const struct arena *arena)
 
 void inherit_prepare(struct inheritance *inheritance, struct arena *arena)
 {
-    struct arena_region *region;
+    struct span *span;
     sigset_t all;
 
     inherit_unshare(arena, __builtin_frame_address(0));
-    TAILQ_FOREACH(region, &arena->regions, link)
-        region->forked = region->torn;
+    TAILQ_FOREACH(span, &arena->spans.by_offset, by_offset)
+        if (span->state == SPAN_PRIVATE)
+            span->forked = true;
     if (inheritance->copies || !has_blocks_to_copy(arena))
         return;
     inheritance->copies = true;
@@ -93,6 +96,21 @@ void inherit_release_parent(struct inheritance *inheritance)
     finish(inheritance);
 }
 
+/* They fill several times faster. Advice splits a mapping, so it is given for whole stretches. */
+static void ask_for_huge_pages(struct mapping to, char *source)
+{
+    const struct mapping part = pages_huge_part(to);
+    char *from = source + (part.base - to.base);
+
+    for (size_t end, start = 0; start < part.bytes; start = end + HUGE_PAGE_BYTES) {
+        for (end = start; end < part.bytes; end += HUGE_PAGE_BYTES)
+            if (pages_count_present((struct mapping){ from + end, HUGE_PAGE_BYTES }) < DENSE_BYTES)
+                break;
+        if (end > start)
+            syscall(SYS_madvise, part.base + start, end - start, MADV_HUGEPAGE);
+    }
+}
+
 /* Through a second mapping of the same pages, which needs no descriptor. */
 static int make_private(struct mapping pages, int fd, size_t offset)
 {
@@ -108,9 +126,7 @@ static int make_private(struct mapping pages, int fd, size_t offset)
         const struct mapping from = { source, pages.bytes };
         /* The program may have made a guard page. */
         mprotect(source, pages.bytes, PROT_READ);
-        /* Huge pages fill several times faster. */
-        if (pages.bytes >= HUGE_PAGE_BYTES && pages_present(pages_huge_part(from)))
-            syscall(SYS_madvise, pages.base, pages.bytes, MADV_HUGEPAGE);
+        ask_for_huge_pages(pages, source);
         pages_copy(pages.base, from, fd, offset);
     }
     syscall(SYS_munmap, source, pages.bytes);
@@ -118,15 +134,15 @@ static int make_private(struct mapping pages, int fd, size_t offset)
 }
 
 /* In steps, which shrink until they fit under "ulimit -v". */
-static bool copy_span(const struct span *span, int fd)
+static bool copy_run(struct block run, int fd)
 {
     const size_t page = (size_t)getpagesize();
 
-    for (size_t step = STEP_BYTES, done = 0; done < span->bytes;) {
-        char *at = span_address(span) + done;
-        const size_t bytes = min_size(step - (uintptr_t)at % step, span->bytes - done);
+    for (size_t step = STEP_BYTES, done = 0; done < run.bytes;) {
+        char *at = run.address + done;
+        const size_t bytes = min_size(step - (uintptr_t)at % step, run.bytes - done);
 
-        int r = make_private((struct mapping){ at, bytes }, fd, span->offset + done);
+        int r = make_private((struct mapping){ at, bytes }, fd, run.offset + done);
         if (r == 0)
             done += bytes;
         else if (r == -EFAULT) /* It was marked MADV_DONTFORK, as RDMA libraries do. */
@@ -135,6 +151,21 @@ static bool copy_span(const struct span *span, int fd)
             return false;
     }
     return true;
+}
+
+/* Neighbouring blocks are copied as one, which takes fewer calls and more huge pages. */
+static struct block take_run(struct spans *spans, struct span *first)
+{
+    struct block run = { first->offset, 0, span_address(first) };
+
+    for (struct span *span = first;
+         span && span->state == SPAN_LIVE && span->region == first->region;
+         span = TAILQ_NEXT(span, by_offset)) {
+        span_set(spans, span, SPAN_PRIVATE);
+        run.bytes += span->bytes;
+    }
+    first->region->torn = true;
+    return run;
 }
 
 void inherit_take(const struct inheritance *inheritance, struct arena *arena)
@@ -157,12 +188,11 @@ void inherit_take(const struct inheritance *inheritance, struct arena *arena)
     TAILQ_FOREACH(span, &arena->spans.by_offset, by_offset) {
         if (span->state != SPAN_LIVE || !span->region->unasked)
             continue;
-        if (inheritance->done[0] < 0 || !copy_span(span, fd)) {
-            mprotect(span_address(span), span->bytes, PROT_NONE);
+        const struct block run = take_run(&arena->spans, span);
+        if (inheritance->done[0] < 0 || !copy_run(run, fd)) {
+            mprotect(run.address, run.bytes, PROT_NONE);
             complete = false;
         }
-        span_set(&arena->spans, span, SPAN_PRIVATE);
-        span->region->torn = true;
     }
     if (!complete)
         syscall(SYS_write, STDERR_FILENO, failure, sizeof(failure) - 1);

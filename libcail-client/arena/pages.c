@@ -64,9 +64,9 @@ bool pages_remove(struct mapping pages)
     return removed;
 }
 
-void pages_clear(struct mapping pages)
+void pages_clear(struct mapping pages, bool reserved)
 {
-    if (pages.bytes <= CLEARED_BYTES_MAX || pages_present(pages_huge_part(pages)) ||
+    if (reserved || pages.bytes <= CLEARED_BYTES_MAX || pages_present(pages_huge_part(pages)) ||
         !pages_remove(pages))
         memset(pages.base, 0, pages.bytes);
 }
@@ -114,6 +114,22 @@ size_t pages_count_present(struct mapping pages)
                 count += present[i] & 1;
     }
     return count * page;
+}
+
+size_t pages_used_length(struct mapping pages)
+{
+    const size_t page = (size_t)getpagesize();
+    unsigned char present[PAGES_AT_ONCE];
+
+    for (size_t start, end = pages.bytes; end > 0; end = start) {
+        start = end - min_size(end, HUGE_PAGE_BYTES);
+        if (mincore(pages.base + start, end - start, present) < 0)
+            return end;
+        for (; end > start; end -= page)
+            if (present[(end - start) / page - 1] & 1)
+                return end;
+    }
+    return 0;
 }
 
 bool pages_collapse(char *address)

@@ -23,8 +23,8 @@ void *pages_map_private(size_t bytes);
 /* Give the pages back to the system. Unless it fails, they read as zeros afterwards. */
 bool pages_remove(struct mapping pages);
 
-/* Zero them, without committing many that are not. */
-void pages_clear(struct mapping pages);
+/* Zero them, without committing many that are not. Those that are @reserved stay so. */
+void pages_clear(struct mapping pages, bool reserved);
 
 /* The part of @pages that huge pages can cover; it may be empty. */
 struct mapping pages_huge_part(struct mapping pages);
@@ -32,6 +32,9 @@ struct mapping pages_huge_part(struct mapping pages);
 /* Whether all are in memory, and how many bytes are. */
 bool pages_present(struct mapping pages);
 size_t pages_count_present(struct mapping pages);
+
+/* Up to the end of the last that is in memory. */
+size_t pages_used_length(struct mapping pages);
 
 /*
  * Move the pages at @address to one huge page. The kernel keeps every mapping of them right, and

@@ -20,21 +20,32 @@ struct reuse {
     struct size_history {
         size_t bytes;
         unsigned misses;
-        unsigned released_full; /* blocks that had all their pages, less the misses since */
+        unsigned freed_full; /* blocks that had all their pages, less the misses since */
     } sizes[1 << REUSE_SIZE_BITS];
     size_t largest_freed;
     size_t released;        /* bytes, less the misses since */
     uint64_t charged_until; /* for displaced blocks */
 };
 
-/* Whether a block that malloc()'s caller has freed is worth keeping. */
-bool reuse_note_free(struct reuse *reuse, size_t bytes);
+struct forecast {
+    bool recurs;     /* the size is part of a long loop */
+    bool fully_used; /* all of the block's pages are likely to be touched */
+};
 
-/* A freed block has gone back to the system. */
-void reuse_note_release(struct reuse *reuse, size_t bytes, bool full);
+/* How many bytes the cache may hold, if it starts with @least. */
+size_t reuse_limit(const struct reuse *reuse, size_t least);
 
-/* The cache has no block of @bytes. Returns whether all its pages are likely to be touched. */
-bool reuse_note_miss(struct reuse *reuse, size_t bytes);
+/* How much is worth keeping of a block that malloc()'s caller has freed. */
+size_t reuse_note_free(struct reuse *reuse, size_t bytes);
+
+/* A block that the cache could not serve has been freed, with all its pages touched or not. */
+void reuse_note_use(struct reuse *reuse, size_t bytes, bool full);
+
+/* Freed pages have gone back to the system. */
+void reuse_note_release(struct reuse *reuse, size_t bytes);
+
+/* The cache has no block of @bytes. */
+struct forecast reuse_note_miss(struct reuse *reuse, size_t bytes);
 
 /* Cached blocks have made way for a new one. */
 void reuse_note_displaced(struct reuse *reuse, size_t bytes, uint64_t now);

@@ -122,15 +122,21 @@ static void unlist(struct spans *spans, struct span *span)
     }
 }
 
+struct span *span_join(struct spans *spans, struct span *span, struct span *neighbour)
+{
+    span->offset = min_size(span->offset, neighbour->offset);
+    span->bytes += neighbour->bytes;
+    TAILQ_REMOVE(&spans->by_offset, neighbour, by_offset);
+    put_record(spans, neighbour);
+    return span;
+}
+
 static void absorb_if_alike(struct spans *spans, struct span *span, struct span *neighbour)
 {
     if (!neighbour || neighbour->state != span->state || neighbour->region != span->region)
         return;
     unlist(spans, neighbour);
-    span->offset = min_size(span->offset, neighbour->offset);
-    span->bytes += neighbour->bytes;
-    TAILQ_REMOVE(&spans->by_offset, neighbour, by_offset);
-    put_record(spans, neighbour);
+    span_join(spans, span, neighbour);
 }
 
 void span_set(struct spans *spans, struct span *span, enum span_state state)
@@ -165,8 +171,40 @@ struct span *span_split(struct spans *spans, struct span *span, size_t bytes)
     *rest = (struct span){ .offset = span->offset + bytes,
                            .bytes = span->bytes - bytes,
                            .region = span->region,
-                           .state = SPAN_BUSY };
+                           .state = SPAN_BUSY,
+                           .origin = span->origin,
+                           .forked = span->forked };
     span->bytes = bytes;
     TAILQ_INSERT_AFTER(&spans->by_offset, span, rest, by_offset);
     return rest;
+}
+
+struct span *span_carve(struct spans *spans, struct span *span, size_t head, size_t bytes)
+{
+    const enum span_state state = span->state;
+    struct span *before = span;
+
+    span_set(spans, span, SPAN_BUSY);
+    if (head > 0) {
+        span = span_split(spans, before, head);
+        span_set(spans, before, state);
+    }
+    if (bytes < span->bytes)
+        span_set(spans, span_split(spans, span, bytes), state);
+    return span;
+}
+
+struct span *span_cut_end(struct spans *spans, struct span *span, size_t bytes)
+{
+    if (bytes == span->bytes) {
+        span_set(spans, span, SPAN_BUSY);
+        return span;
+    }
+
+    tree_remove(tree_of(spans, span), &span->node);
+    struct span *end = span_split(spans, span, span->bytes - bytes);
+    span->node.key = size_key(span->bytes, span->offset);
+    tree_insert(tree_of(spans, span), &span->node);
+    spans->cached_bytes -= bytes;
+    return end;
 }

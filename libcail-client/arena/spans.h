@@ -10,21 +10,26 @@
 #include "libcail-client/arena/tree.h"
 #include "proto/shm/segment.h"
 
+/* Most of malloc()'s blocks share regions of this size, where pages can pass from one to another.
+ */
+#define WIDE_REGION_BYTES (256 * MIB)
+
 /* One mapping of part of the file, which lasts until all of it is blank. */
 struct arena_region {
     struct mapping mapping;
     size_t offset;
     size_t live_bytes;
+    size_t reach; /* what lies beyond has never held a block, and cannot be accessed */
     bool unasked; /* its blocks are malloc()'s */
     bool lent;    /* other processes may have mapped it */
     bool torn;    /* part of it no longer shows the file */
-    bool forked;  /* since it was torn, so a child may be reading the file there */
     bool dumped;
     TAILQ_ENTRY(arena_region) link;
     /* How far collapse.c has come. */
     unsigned passes;
     size_t searched;
     uint64_t resting_since;
+    uint64_t merged[WIDE_REGION_BYTES / HUGE_PAGE_BYTES / 64]; /* a bit for each huge page */
 };
 
 enum span_state {
@@ -36,12 +41,21 @@ enum span_state {
     SPAN_PRIVATE, /* live, and no longer shared */
 };
 
+/* Where a live span's pages came from. */
+enum span_origin {
+    ORIGIN_CACHE,
+    ORIGIN_NEW,         /* some were blank */
+    ORIGIN_NEW_IN_LOOP, /* the same, for a size that is asked for again and again */
+};
+
 struct span {
     struct tree_node node; /* by size if it is free, by address if it is live */
     TAILQ_ENTRY(span) by_offset, by_age;
     size_t offset, bytes;
     struct arena_region *region; /* NULL while it is unmapped */
     enum span_state state;
+    enum span_origin origin;
+    bool forked; /* since it became private, so a child may be reading the file there */
     uint64_t cached_since;
 };
 
@@ -53,7 +67,7 @@ union record {
 
 struct spans {
     TAILQ_HEAD(span_list, span) by_offset;
-    TAILQ_HEAD(, span) cache;                                 /* the oldest first */
+    struct span_list cache;                                   /* the oldest first */
     struct tree_node *unmapped, *blank[2], *cached[2], *live; /* pairs are indexed by @unasked */
     size_t cached_bytes, live_bytes;
 
@@ -82,6 +96,15 @@ void span_set(struct spans *spans, struct span *span, enum span_state state);
 
 /* Cut a busy span after @bytes. Returns the rest, which is busy too. */
 struct span *span_split(struct spans *spans, struct span *span, size_t bytes);
+
+/* Add a busy @neighbour to a busy @span. Returns @span. */
+struct span *span_join(struct spans *spans, struct span *span, struct span *neighbour);
+
+/* Make @bytes of a free span busy, from @head on, and return them. What is left counts as new. */
+struct span *span_carve(struct spans *spans, struct span *span, size_t head, size_t bytes);
+
+/* The same for the last @bytes of a cached span. What is left keeps its age. */
+struct span *span_cut_end(struct spans *spans, struct span *span, size_t bytes);
 
 static inline char *span_address(const struct span *span)
 {

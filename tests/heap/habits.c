@@ -126,6 +126,106 @@ static void the_cache_adds_nothing_to_the_peak(void)
     }
 }
 
+/* The first block that a program frees is never kept. */
+static void start_caching(size_t bytes)
+{
+    block = malloc(bytes);
+    free(block);
+}
+
+static void freed_blocks_serve_a_larger_one(void)
+{
+    char *blocks[8];
+
+    start_caching(MIB);
+    for (size_t i = 0; i < 8; i++)
+        blocks[i] = filled(MIB, 1);
+    for (size_t i = 0; i < 8; i++)
+        free(blocks[i]);
+    const long faults = page_faults();
+    block = calloc(9 * MIB, 1);
+    check_all(block, 9 * MIB, 0);
+    check(page_faults() - faults < (long)(2 * MIB / PAGE), "%ld faults", page_faults() - faults);
+    check(committed() < 10 * MIB, "%zu", committed());
+}
+
+static void untouched_pages_do_not_pass_for_cached_ones(void)
+{
+    start_caching(16 * MIB);
+    char *dense = filled(4 * MIB, 1), *fence = filled(256 * KIB, 1);
+    block = malloc(16 * MIB);
+    block[0] = 1;
+    free(block);
+    free(dense);
+    block = filled(8 * MIB, 1);
+    check(committed() < 11 * MIB, "%zu", committed());
+    free(fence);
+}
+
+static void a_loop_keeps_a_block_that_it_hardly_uses(void)
+{
+    long faults = 0;
+
+    for (int round = 0; round < 30; round++) {
+        if (round == 20)
+            faults = page_faults();
+        block = memset(malloc(8 * MIB), 1, MIB);
+        free(block);
+    }
+    check(page_faults() - faults < 10, "%ld faults", page_faults() - faults);
+}
+
+static void the_cache_makes_way_for_small_blocks(void)
+{
+    start_caching(16 * MIB);
+    free(filled(16 * MIB, 1));
+    for (size_t i = 0; i < 8 * MIB / KIB; i++)
+        block = malloc(KIB);
+    check(committed() > 6 * MIB && committed() < 11 * MIB, "%zu", committed());
+}
+
+static void the_cache_holds_twice_the_largest_block(void)
+{
+    char *blocks[3];
+
+    start_caching(24 * MIB);
+    for (size_t i = 0; i < 3; i++)
+        blocks[i] = filled(24 * MIB - i * PAGE, 1);
+    for (size_t i = 0; i < 3; i++)
+        free(blocks[i]);
+    check(committed() > 46 * MIB && committed() < 51 * MIB, "%zu", committed());
+}
+
+static void what_a_loop_leaves_unused_expires(void)
+{
+    start_caching(16 * MIB);
+    free(filled(16 * MIB, 1));
+    const uint64_t start = clock_now();
+    for (; committed() > 5 * MIB; usleep(200000)) {
+        check(clock_now() < start + 40 * NS_PER_S, "%zu", committed());
+        free(filled(MIB, 1));
+    }
+    check(clock_now() > start + 9 * NS_PER_S && committed() >= MIB, "%zu", committed());
+}
+
+static void growth_leaves_holes(void)
+{
+    block = calloc(12 * MIB, 1);
+    memset(block, 1, MIB);
+    block = realloc(block, 13 * MIB);
+    check(committed() < 7 * MIB, "%zu", committed());
+    check_all(block, MIB, 1);
+    check_all(block + MIB, 11 * MIB, 0);
+}
+
+static void locking_fills_little(void)
+{
+    block = filled(4 * MIB, 1);
+    if (mlockall(MCL_CURRENT) < 0)
+        _exit(EXIT_SKIPPED);
+    check(committed() <= 6 * MIB, "%zu", committed());
+}
+
 static void small_blocks_keep_their_pages_too(void)
 {
     char *blocks[20];
@@ -369,6 +469,12 @@ static void freed_stacks_are_returned(void)
     free(block);
     check(write(freed[1], "", 1) == 1, "%m");
     await_success(child);
+
+    /* That does not hold for a later stack beside it. */
+    const size_t kept = committed();
+    pthread_attr_setstack(&attributes, block = filled(4 * MIB, 1), 4 * MIB);
+    free(block);
+    check(committed() <= kept, "%zu after %zu", committed(), kept);
 }
 
 static size_t huge_bytes(void)
@@ -409,6 +515,14 @@ static const struct {
     CASE(recurring_blocks_keep_their_pages),
     CASE(small_blocks_keep_their_pages_too),
     CASE(the_cache_adds_nothing_to_the_peak),
+    CASE(freed_blocks_serve_a_larger_one),
+    CASE(untouched_pages_do_not_pass_for_cached_ones),
+    CASE(a_loop_keeps_a_block_that_it_hardly_uses),
+    CASE(the_cache_makes_way_for_small_blocks),
+    CASE(the_cache_holds_twice_the_largest_block),
+    CASE(what_a_loop_leaves_unused_expires),
+    CASE(growth_leaves_holes),
+    CASE(locking_fills_little),
     CASE(growth_in_small_steps_seldom_copies),
     CASE(many_blocks_take_few_mappings),
     CASE(bad_requests_fail_as_usual),

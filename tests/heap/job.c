@@ -59,11 +59,19 @@ static void run_rounds(void)
     if (child == 0) {
         memset(early, 0, MIB);
         free(early);
+        check(!is_shared(early = malloc(MIB)), "a rank's child has made a heap");
         _exit(0);
     }
     exchange(MPI_COMM_WORLD, asked, early, MIB, 2);
     await_success(child);
+
+    /* A stack is private, but the blocks beside it are not. */
+    pthread_attr_t attributes;
+    void *stack = malloc(MIB);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack, MIB);
     exchange(MPI_COMM_WORLD, early + 1, asked + 3, 256 * KIB, 3);
+    free(stack);
     MPI_Free_mem(asked);
 }
 

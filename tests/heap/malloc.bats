@@ -15,12 +15,12 @@ habits() {
     for name; do with_heap "$BUILD/tests/heap/habits" "$name"; done
 }
 
-# build_probe [FLAG]...: ./probe prints how many mappings of the heap it has.
+# build_probe [FLAG]...: ./probe prints 1 if it has a mapping of the heap, or 0.
 build_probe() {
     cc -w -o probe "$@" -x c - <<'C'
 #include <stdlib.h>
 int main(void) { void (*volatile release)(void *) = free; void *block = calloc(1, 1 << 20);
-    system("grep -c memfd:cail-heap /proc/$PPID/maps"); release(block); }
+    system("grep -cm1 memfd:cail-heap /proc/$PPID/maps"); release(block); }
 C
 }
 
@@ -39,8 +39,25 @@ C
         small_blocks_keep_their_pages_too the_cache_adds_nothing_to_the_peak freed_stacks_are_returned
 }
 
+@test "freed pages serve blocks of other sizes, or make way for them" {
+    habits freed_blocks_serve_a_larger_one untouched_pages_do_not_pass_for_cached_ones \
+        a_loop_keeps_a_block_that_it_hardly_uses the_cache_makes_way_for_small_blocks \
+        the_cache_holds_twice_the_largest_block
+}
+
+# bats test_tags=soak
+@test "freed pages go after a while, even beside a loop" {
+    habits what_a_loop_leaves_unused_expires
+}
+
+@test "mlockall fills little more than the blocks" {
+    run with_heap "$BUILD/tests/heap/habits" locking_fills_little
+    ((status != 77)) || skip 'needs "ulimit -l unlimited"'
+    assert_equal "$status" 0
+}
+
 @test "growth, many blocks and bad requests" {
-    habits growth_in_small_steps_seldom_copies many_blocks_take_few_mappings \
+    habits growth_in_small_steps_seldom_copies growth_leaves_holes many_blocks_take_few_mappings \
         bad_requests_fail_as_usual
 }
 
