@@ -125,7 +125,7 @@ static inline int arena_free(struct arena *arena, const void *address)
 /* Give all freed blocks back to the system. Returns whether there were any. */
 bool arena_flush(struct arena *arena);
 
-/* Give back as many as @bytes of them, which the process needs elsewhere. */
+/* Give back as many as @bytes of them, which the process needs elsewhere; none if it is busy. */
 void arena_make_way(struct arena *arena, size_t bytes);
 
 /* Find the live block that holds @address. */

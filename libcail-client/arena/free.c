@@ -48,7 +48,9 @@ bool arena_flush(struct arena *arena)
 
 void arena_make_way(struct arena *arena, size_t bytes)
 {
-    pthread_mutex_lock(&arena->lock);
+    /* A small allocation may come under a lock for which a fork, holding this one, is waiting. */
+    if (pthread_mutex_trylock(&arena->lock) != 0)
+        return;
     cache_make_way(arena, bytes);
     pthread_mutex_unlock(&arena->lock);
 }

@@ -160,7 +160,7 @@ static int take_span(struct arena *arena, struct block_request request, struct t
     const int r = place.first ? 0 : find_blank(arena, request, &place, err);
     if (r < 0)
         return r;
-    if (!spans_stock(spans) ||
+    if (!place.first || !spans_stock(spans) ||
         !region_open(arena, place.first->region, place.offset + request.bytes))
         return -ENOSPC;
 
