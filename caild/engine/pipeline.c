@@ -200,6 +200,9 @@ static int poll_rings(struct pipeline *pipeline, bool *moved, struct error *err)
             return r;
         }
         follow_ranks(pipeline, word);
+        /* Ranks finish a small call before a worker wakes. Were it to doze on, all would ring for
+         * every call. */
+        *moved |= pipeline->dozing && !pipeline->full;
     }
     *moved = true;
     return 0;

@@ -36,9 +36,12 @@ void daemon_watch(struct cail_group *group, uint64_t now)
         group_time_out(group, NULL);
     if (now < group->next_ping)
         return;
-    if (group->next_ping == 0 || control->pong == control->ping) {
-        /* The first visit only starts the clock. */
-        if (group->next_ping != 0)
+
+    /* The first visit only starts the clock. Most calls have one, so a recent look at the socket
+     * will do. */
+    const bool first = group->next_ping == 0;
+    if (first || control->pong == control->ping) {
+        if (!first)
             daemon_ping(group);
         group->ping_sent = now;
     } else if (now - group->ping_sent > client->timeout_ns) {
@@ -46,7 +49,7 @@ void daemon_watch(struct cail_group *group, uint64_t now)
     }
     group->next_ping = now + PING_NS;
 
-    if (!cail_connected(client))
+    if (first && now < client->next_hangup_check ? client->lost : !cail_connected(client))
         group_stop(group, CAIL_CAUSE_DAEMON_LOST,
                    client_hung_up(client) ? "its daemon has gone; see the daemon's log"
                                           : "its daemon is silent; see \"cailctl doctor\"");

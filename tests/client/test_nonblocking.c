@@ -90,9 +90,10 @@ static void run_for_the_others(struct rank *rank)
 }
 
 /* The daemon is frozen from the job's first pause to its second. */
-static void run_beside_a_frozen_daemon(void (*run)(struct rank *), const struct node *node)
+static void run_beside_a_frozen_daemon(void (*run)(struct rank *), int ranks,
+                                       const struct node *node)
 {
-    struct job *job = START_JOB(run, RANKS, node);
+    struct job *job = START_JOB(run, ranks, node);
 
     job_await_pause(job);
     child_freeze(node->pid);
@@ -107,7 +108,7 @@ TEST(a_rank_that_tests_runs_the_call_for_all)
 {
     struct node node = node_start("timeout = 100");
 
-    run_beside_a_frozen_daemon(run_for_the_others, &node);
+    run_beside_a_frozen_daemon(run_for_the_others, RANKS, &node);
     require_soon(node_count(&node, "engine.rank_chunks") == 2 * 9);
     require_equal(node_count(&node, "engine.host_chunks"), 0);
     node_stop(&node);
@@ -134,9 +135,29 @@ TEST(ranks_that_all_wait_stage_nothing_and_need_no_worker)
 {
     struct node node = node_start("timeout = 100");
 
-    run_beside_a_frozen_daemon(wait_at_once, &node);
+    run_beside_a_frozen_daemon(wait_at_once, RANKS, &node);
     require_soon(node_count(&node, "engine.rank_chunks") > 4 * CAIL_COLLECTIVE_COUNT);
     require_equal(node_count(&node, "engine.host_chunks"), 0);
+    node_stop(&node);
+}
+
+static void outrun_the_worker(struct rank *rank)
+{
+    require_soon(rank->group->control->asleep);
+    rank_pause(rank);
+    const struct sum sum = start_sum(rank, 100, SHARED);
+    finish_sum(rank, &sum, SHARED);
+    rank_pause(rank);
+    require_soon(!rank->group->control->asleep);
+}
+
+TEST(a_worker_that_wakes_too_late_spares_the_next_calls_the_doorbell)
+{
+    skip_because(sysconf(_SC_NPROCESSORS_ONLN) < 2, "a worker needs a processor of its own");
+    struct node node = node_start("timeout = 100\nspin = 1s");
+
+    run_beside_a_frozen_daemon(outrun_the_worker, 1, &node);
+    require_equal(node_count(&node, "engine.rank_chunks"), 1);
     node_stop(&node);
 }
 
@@ -185,6 +206,7 @@ int main(int argc, char **argv)
         ENTRY(a_worker_runs_the_call_while_the_ranks_compute),
         ENTRY(a_rank_that_tests_runs_the_call_for_all),
         ENTRY(ranks_that_all_wait_stage_nothing_and_need_no_worker),
+        ENTRY(a_worker_that_wakes_too_late_spares_the_next_calls_the_doorbell),
         ENTRY(calls_outlast_the_daemon_and_the_ring_while_the_other_ranks_block),
     };
 
