@@ -1,5 +1,5 @@
 unit_tests += tests/algorithms/test_reduce tests/algorithms/test_schedules \
-	tests/algorithms/test_engine
+	tests/algorithms/test_engine tests/algorithms/test_crew
 
 algorithms_test_libs = caild/algorithms/libalgorithms.la proto/libreduce.la proto/libproto.la \
 	$(CMOCKA_LIBS)
@@ -15,6 +15,11 @@ tests_algorithms_test_schedules_LDADD = $(algorithms_test_libs)
 tests_algorithms_test_engine_CFLAGS = $(AM_CFLAGS)
 tests_algorithms_test_engine_SOURCES = caild/engine/guarded_copy.c tests/algorithms/test_engine.c tests/algorithms/unit.h
 tests_algorithms_test_engine_LDADD = $(algorithms_test_libs)
+
+tests_algorithms_test_crew_CFLAGS = $(AM_CFLAGS)
+tests_algorithms_test_crew_SOURCES = caild/engine/crew.c tests/algorithms/test_crew.c \
+	tests/algorithms/unit.h
+tests_algorithms_test_crew_LDADD = $(CMOCKA_LIBS)
 
 noinst_PROGRAMS += tests/algorithms/model
 tests_algorithms_model_LDADD = caild/algorithms/libalgorithms.la proto/libproto.la

@@ -18,7 +18,7 @@ assert_reached() {
     run -0 "$BUILD/tests/faults/simulation" some 1 "$seeds"
     assert_reached completed_{direct,pairwise,bruck,binomial} assisted combined uneven by_outbox \
         partly_finished stopped_in_a_write equal_drains unmappable later_channel_messages \
-        claimed taken_over carried_on undone \
+        claimed taken_over carried_on undone helped \
         cancelled_{drained,daemon_lost,link_lost,shortage,mismatch,member_died}
     refute_contains "$output" " 0"
 }

@@ -110,6 +110,7 @@ static void print_tally(void)
     printf("uneven %" PRIu64 "\nby_outbox %" PRIu64 "\n", tally.uneven, tally.by_outbox);
     printf("claimed %" PRIu64 "\ntaken_over %" PRIu64 "\n", tally.claimed, tally.taken_over);
     printf("carried_on %" PRIu64 "\nundone %" PRIu64 "\n", tally.carried_on, tally.undone);
+    printf("helped %" PRIu64 "\n", tally.helped);
     printf("unmappable %" PRIu64 "\n", tally.unmappable);
     printf("assisted %" PRIu64 "\ncombined %" PRIu64 "\n", tally.assisted, tally.combined);
     printf("partly_finished %" PRIu64 "\nstopped_in_a_write %" PRIu64 "\nequal_drains %" PRIu64

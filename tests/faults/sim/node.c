@@ -10,6 +10,14 @@ static void wake_channel(void *channel)
     wake(&((struct channel *)channel)->due);
 }
 
+/* A helper comes at once, or too late. */
+static void wake_helpers(void *crew, const void *caller, size_t count)
+{
+    (void)caller, (void)count;
+    if (draw(2))
+        tally.helped += crew_help(crew);
+}
+
 void node_init(struct node *node, const char *key_file)
 {
     struct network_events events[NODE_CHANNELS_MAX];
@@ -17,8 +25,10 @@ void node_init(struct node *node, const char *key_file)
 
     *node = (struct node){ .number = (uint32_t)(node - world.nodes),
                            .channel_count = draw(8) == 0 ? 1 : 2 + draw(NODE_CHANNELS_MAX - 1) };
+    node->crew = (struct crew){ wake_helpers, &node->crew, .taken = ATOMIC_FLAG_INIT };
     for_each_channel(channel, node) {
         engine_init(&channel->engine, NULL, wake_channel, node->channels);
+        channel->engine.crew = &node->crew;
         inbox_init(&channel->engine.inbox, wake_channel, channel);
         channel->engine.spin_in_call_ns = channel->engine.spin_ns = draw(2) * 3 * world.jitter_ns;
         channel->due = world.now;
@@ -80,6 +90,7 @@ static void start_share(struct node *node, struct job *job, struct share *share)
     share->pipeline = pipeline_new((uint64_t)(job - world.jobs), &share->account, &share->rank_map);
     check(share->pipeline, "no memory");
     share->pipeline->full = job->full;
+    share->pipeline->helpers = job->full ? 0 : (size_t)(job - world.jobs + node->channel_count) % 4;
     for (uint32_t i = 0; i < share->width; i++) {
         struct rank *rank = share->ranks[i];
         share->pipeline->members[i] = (struct member){ .control = rank->group.control,

@@ -117,6 +117,7 @@ struct node {
     uint32_t number;
     struct channel channels[NODE_CHANNELS_MAX];
     unsigned channel_count;
+    struct crew crew;
     struct signed_address addr;
     uint64_t frozen_until;
     uint64_t freeze_at_work_ns;
@@ -142,7 +143,7 @@ struct tally {
     uint64_t runs, steps, completed[CAIL_ALGORITHM_COUNT], cancelled[CAIL_CAUSE_COUNT];
     uint64_t assisted, combined, partial, unsafe, equal_drains, unmappable;
     uint64_t later_channel_messages, uneven, by_outbox;
-    uint64_t claimed, taken_over, carried_on, undone;
+    uint64_t claimed, taken_over, carried_on, undone, helped;
 };
 
 extern struct world world;
