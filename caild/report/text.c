@@ -138,7 +138,8 @@ static struct words explain_limit(const json_t *entry, const char *reason, const
     const struct words bytes = format_bytes(get_number(entry, "limit"));
 
     if (strcmp(reason, "too_many_ranks") == 0)
-        return words("over %s a node; raise %s", format_plural(get_integer(entry, "limit"), "rank").text, variable);
+        return words("over %s a node; raise %s",
+                     format_plural(get_integer(entry, "limit"), "rank").text, variable);
     if (strcmp(reason, "not_listed") == 0)
         return words("not among %s", variable);
     if (strcmp(reason, "nonblocking_off") == 0)

@@ -35,6 +35,7 @@ assert_late() {
 }
 
 @test "and on two, whose clocks differ, for offloaded and native calls" {
+    # shellcheck disable=SC2016 # for each rank's shell
     local skewed=(sh -c '[ "$OMPI_COMM_WORLD_RANK" != 2 ] ||
         exec unshare --time --monotonic 1000 "$@"; exec "$@"' sh)
     unshare --time --monotonic 1000 true || skip "this user cannot make a time namespace"
