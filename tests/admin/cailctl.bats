@@ -125,7 +125,7 @@ CASES
     grep -qF 'id="a\"b\\c"' metrics.prom
     local dashboard=$SOURCE/etc/cail-dashboard.json panel name label labels
     assert_json "$(<"$dashboard")" '.panels | length > 0 and all(.targets | length > 0)' true
-    for name in $(grep -o 'cail_[a-z_]*' "$dashboard" | sort -u); do
+    grep -o 'cail_[a-z_]*' "$dashboard" | sort -u | while read -r name; do
         grep -q "^${name}[{ ]" metrics.prom || fail "no metric $name"
     done
 

@@ -1,5 +1,6 @@
 #!/bin/bash
 # An upgrade under load, from released/*.deb to ./*.deb. Run by packages.bats in a throw-away guest.
+# shellcheck disable=SC2119 # the options of await_calls are optional
 # shellcheck source=tests/admin/guest.bash
 source guest.bash || exit
 

@@ -108,7 +108,7 @@ NodeName=n1 NodeAddr=127.0.0.1 CPUs=2
 PartitionName=compute Nodes=n1
 PartitionName=debug Nodes=n1
 CONF
-    printf '#!/bin/sh -e\nfor rounds in 3 5; do srun --mpi=pmix %s $rounds; done\n' "$JOB" >batch
+    printf '#!/bin/sh -e\nfor rounds in 3 5; do srun --mpi=pmix %s $rounds; done\n' "$JOB" >job.sh
     # Slurm has a network of its own. It resolves names only beside an address other than loopback's.
     SLURM_CONF=$TEST_DIR/slurm.conf unshare --net bash -ec '
         ip link set lo up
@@ -116,7 +116,7 @@ CONF
         slurmctld -D &>slurmctld.log &
         slurmd -D -N n1 &>slurmd.log &
         until [[ $(sinfo -ho %T -p debug) == idle ]]; do sleep 0.2; done
-        for partition in debug compute; do sbatch --wait -p $partition -n2 -o batch.log batch; done
+        for partition in debug compute; do sbatch --wait -p $partition -n2 -o batch.log job.sh; done
         ' &>sbatch.log 3>&-
 
     wait_until 30 test -s cail-jobs.json
