@@ -31,6 +31,7 @@ static size_t permitted_file_bytes(size_t most)
 void arena_adopt(struct arena *arena, const struct arena_spec *spec, int fd, size_t bytes)
 {
     *arena = (struct arena){ .spec = *spec, .fd = fd, .bytes = bytes, .lowest = UINTPTR_MAX };
+    arena->owner = getpid();
     pthread_mutex_init(&arena->lock, NULL);
     spans_init(&arena->spans, (struct extent){ spec->first, bytes - spec->first });
     TAILQ_INIT(&arena->regions);

@@ -54,6 +54,7 @@ struct arena_news {
 
 struct arena {
     struct arena_spec spec;
+    pid_t owner;
     int fd;
     dev_t device;
     ino_t inode;                     /* 0 if the descriptor need not be checked */

@@ -48,6 +48,9 @@ bool arena_flush(struct arena *arena)
 
 void arena_make_way(struct arena *arena, size_t bytes)
 {
+    /* In a child that no fork handler has seen, these are pages that the parent may use again. */
+    if (getpid() != arena->owner)
+        return;
     /* A small allocation may come under a lock for which a fork, holding this one, is waiting. */
     if (pthread_mutex_trylock(&arena->lock) != 0)
         return;

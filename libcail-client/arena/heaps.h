@@ -24,7 +24,7 @@ struct heaps {
 };
 
 /* Raise the first number when any structure in this folder changes. */
-#define HEAPS_VERSION (3 << 16 | sizeof(struct heap))
+#define HEAPS_VERSION (4 << 16 | sizeof(struct heap))
 
 /* libcail-heap.so's heaps. NULL if it stands aside, or has another HEAPS_VERSION. */
 struct heaps *cail_heap_share(size_t version);

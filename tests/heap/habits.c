@@ -404,6 +404,27 @@ static void guarded_pages(void)
     check_fork(block + 2 * PAGE, MIB - 2 * PAGE);
 }
 
+/* No handler runs, so the child still takes the parent's freed pages for its own. */
+static void small_blocks_in_a_raw_child(void)
+{
+    int reused[2];
+
+    start_caching(4 * MIB);
+    free(filled(4 * MIB, 1));
+    check(pipe(reused) == 0, "%m");
+    const pid_t child = _Fork();
+    if (child == 0) {
+        check(read(reused[0], &(char){ 0 }, 1) == 1, "%m");
+        for (size_t i = 0; i < 8 * MIB / KIB; i++)
+            block = malloc(KIB);
+        _exit(0);
+    }
+    block = filled(4 * MIB, 2);
+    check(write(reused[1], "", 1) == 1, "%m");
+    await_success(child);
+    check_all(block, 4 * MIB, 2);
+}
+
 static void fork_from_here(void)
 {
     char local[100];
@@ -534,6 +555,7 @@ static const struct {
     CASE(fork_handlers),
     CASE(fork_beside_streams),
     CASE(guarded_pages),
+    CASE(small_blocks_in_a_raw_child),
     CASE(stacks),
     CASE(freed_stacks_are_returned),
     CASE(huge_pages),

@@ -65,6 +65,10 @@ C
     habits fork_handlers fork_beside_streams guarded_pages stacks
 }
 
+@test "small allocations in a child of _Fork leave its parent's blocks alone" {
+    habits small_blocks_in_a_raw_child
+}
+
 @test "a program may close descriptors, run others, and live within ulimit" {
     habits replaced_descriptor exec_inherits_nothing file_limit address_limit
 }
