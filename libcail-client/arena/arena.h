@@ -69,6 +69,7 @@ struct arena {
     struct spans spans;
     TAILQ_HEAD(, arena_region) regions;
     size_t region_count, mapped;
+    bool maps_wide_region; /* a thread is doing so */
     struct reuse reuse;
     uint64_t cache_reviewed; /* a time */
     size_t least_cached;     /* bytes, since then */

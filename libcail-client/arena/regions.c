@@ -17,6 +17,8 @@
 
 /* So that blocks waste no more than this share of a wide region's room in the file. */
 #define WIDE_REGION_BLOCKS_MIN 4
+/* So that one block does not take the room of all other kinds in a small file. */
+#define WIDE_FILE_BYTES_MIN (4 * WIDE_REGION_BYTES)
 
 /* ---- Mapping ---- */
 
@@ -87,12 +89,23 @@ static int map_region(struct arena *arena, size_t bytes, bool unasked, bool wide
     return 0;
 }
 
+/* One at a time, or threads that start together would take one each and fill the file. */
+static bool may_map_wide_region(const struct arena *arena, size_t block_bytes)
+{
+    return !arena->maps_wide_region && block_bytes <= WIDE_REGION_BYTES / WIDE_REGION_BLOCKS_MIN &&
+           arena->bytes >= WIDE_FILE_BYTES_MIN && !has_address_limit();
+}
+
 int region_add(struct arena *arena, size_t bytes, bool unasked, struct span **ret_span,
                struct error *err)
 {
-    if (unasked && bytes <= WIDE_REGION_BYTES / WIDE_REGION_BLOCKS_MIN && !has_address_limit() &&
-        map_region(arena, bytes, unasked, true, ret_span, err) == 0)
-        return 0;
+    if (unasked && may_map_wide_region(arena, bytes)) {
+        arena->maps_wide_region = true;
+        const int r = map_region(arena, bytes, unasked, true, ret_span, err);
+        arena->maps_wide_region = false;
+        if (r == 0)
+            return 0;
+    }
     return map_region(arena, bytes, unasked, false, ret_span, err);
 }
 

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 
 #include "cail.h"
@@ -329,6 +330,48 @@ static void file_limit(void)
     check_all(block, 6 * MIB, 1);
 }
 
+static void a_small_heap_has_room_for_both_kinds(void)
+{
+    void *asked;
+
+    set_limit(RLIMIT_FSIZE, 256 * MIB);
+    block = filled(MIB, 1);
+    check(cail_mem_alloc(200 * MIB, &asked) == 0, "%s", cail_last_failure()->message);
+}
+
+/* While it is set, the heap takes long to map a region, as it does among many busy threads. */
+static atomic_bool maps_slowly;
+
+__attribute__((visibility("default"))) int mprotect(void *addr, size_t len, int prot)
+{
+    if (maps_slowly)
+        usleep(50000);
+    return (int)syscall(SYS_mprotect, addr, len, prot);
+}
+
+static void *allocate_with_others(void *barrier)
+{
+    pthread_barrier_wait(barrier);
+    return filled(256 * KIB, 1);
+}
+
+static void threads_that_start_together_leave_room(void)
+{
+    pthread_t threads[8];
+    pthread_barrier_t barrier;
+
+    set_limit(RLIMIT_FSIZE, GIB);
+    pthread_barrier_init(&barrier, NULL, 9);
+    for (size_t i = 0; i < 8; i++)
+        check(pthread_create(&threads[i], NULL, allocate_with_others, &barrier) == 0, "no thread");
+    maps_slowly = true;
+    pthread_barrier_wait(&barrier);
+    for (size_t i = 0; i < 8; i++)
+        pthread_join(threads[i], NULL);
+    maps_slowly = false;
+    check(is_shared(block = malloc(400 * MIB)), "2 MiB have filled the heap");
+}
+
 static void address_limit(void)
 {
     set_limit(RLIMIT_AS, proc_bytes("/proc/self/status", "VmSize:") + 24 * MIB);
@@ -551,6 +594,8 @@ static const struct {
     CASE(replaced_descriptor),
     CASE(exec_inherits_nothing),
     CASE(file_limit),
+    CASE(a_small_heap_has_room_for_both_kinds),
+    CASE(threads_that_start_together_leave_room),
     CASE(address_limit),
     CASE(fork_handlers),
     CASE(fork_beside_streams),

@@ -73,6 +73,10 @@ C
     habits replaced_descriptor exec_inherits_nothing file_limit address_limit
 }
 
+@test "a few small blocks do not fill the heap" {
+    habits a_small_heap_has_room_for_both_kinds threads_that_start_together_leave_room
+}
+
 @test "pages in full use become huge, and no others" {
     grep -qsvF '[never]' /sys/kernel/mm/transparent_hugepage/enabled || skip 'huge pages are off'
     run with_heap "$BUILD/tests/heap/habits" huge_pages
