@@ -77,6 +77,10 @@ void cache_put(struct arena *arena, struct span *span)
                   : span->region->unasked          ? reuse_note_free(&arena->reuse, span->bytes)
                                                    : span->bytes;
 
+    /* Programs leave blocks protected, and get away with it where free() would unmap them. */
+    if (span->region->unasked &&
+        (span->origin != ORIGIN_CACHE || span->bytes > LIBC_HEAP_BLOCK_MAX))
+        pages_unprotect(span_pages(span));
     if (span->origin != ORIGIN_CACHE) {
         const size_t used = examine(arena, span, kept);
         /* Not for the odd page, or the next block of this size would no longer fit. */

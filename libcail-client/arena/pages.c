@@ -11,8 +11,8 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
 
-/* The GNU C library clears blocks up to this size by writing, too. */
-#define CLEARED_BYTES_MAX (32 * MIB)
+/* The GNU C library clears such blocks by writing, too. */
+#define CLEARED_BYTES_MAX LIBC_HEAP_BLOCK_MAX
 #define PAGES_AT_ONCE (HUGE_PAGE_BYTES / (4 * KIB))
 #define HUGE_PAGE_SETTING "/sys/kernel/mm/transparent_hugepage/enabled"
 
@@ -44,6 +44,11 @@ void *pages_map_private(size_t bytes)
     void *pages = (void *)syscall(SYS_mmap, NULL, bytes, PROT_READ | PROT_WRITE,
                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L);
     return pages == MAP_FAILED ? NULL : pages;
+}
+
+void pages_unprotect(struct mapping pages)
+{
+    syscall(SYS_mprotect, pages.base, pages.bytes, PROT_READ | PROT_WRITE);
 }
 
 /*

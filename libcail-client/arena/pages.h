@@ -5,6 +5,9 @@
 
 #include "proto/shm/segment.h"
 
+/* The GNU C library gives every larger block a mapping of its own, and others at first. */
+#define LIBC_HEAP_BLOCK_MAX (32 * MIB)
+
 /* How the system's settings affect shared memory. */
 struct page_policy {
     bool strict;          /* vm.overcommit_memory is 2, so a page fault can raise SIGBUS */
@@ -19,6 +22,9 @@ struct page_policy pages_read_policy(void);
  * libraries put on mmap() may lead back to it.
  */
 void *pages_map_private(size_t bytes);
+
+/* Undo whatever mprotect() the program has applied. */
+void pages_unprotect(struct mapping pages);
 
 /* Give the pages back to the system. Unless it fails, they read as zeros afterwards. */
 bool pages_remove(struct mapping pages);

@@ -468,6 +468,21 @@ static void small_blocks_in_a_raw_child(void)
     check_all(block, 4 * MIB, 2);
 }
 
+/* The GNU C library unmaps such blocks, so programs get away with leaving them protected. */
+static void protection_ends_with_the_block(void)
+{
+    char *neighbour = filled(MIB, 1);
+
+    for (int round = 0; round < 6; round++) {
+        block = memset(malloc(round == 0 ? MIB : 33 * MIB), 1, MIB);
+        check(mprotect(block, PAGE, PROT_READ) == 0, "%m");
+        free(block);
+    }
+    free(neighbour);
+    malloc_trim(0);
+    check(committed() == 0, "%zu", committed());
+}
+
 static void fork_from_here(void)
 {
     char local[100];
@@ -601,6 +616,7 @@ static const struct {
     CASE(fork_beside_streams),
     CASE(guarded_pages),
     CASE(small_blocks_in_a_raw_child),
+    CASE(protection_ends_with_the_block),
     CASE(stacks),
     CASE(freed_stacks_are_returned),
     CASE(huge_pages),

@@ -69,6 +69,10 @@ C
     habits small_blocks_in_a_raw_child
 }
 
+@test "a freed block's protection does not pass to the next" {
+    habits protection_ends_with_the_block
+}
+
 @test "a program may close descriptors, run others, and live within ulimit" {
     habits replaced_descriptor exec_inherits_nothing file_limit address_limit
 }
