@@ -125,12 +125,14 @@ static bool extend_reach(struct arena_region *region, size_t end)
     const size_t wanted = max_size(end, region->offset + region->reach + region->reach / 2);
     const size_t reach =
         min_size(round_up(wanted, HUGE_PAGE_BYTES) - region->offset, region->mapping.bytes);
+    const struct mapping added = { region->mapping.base + region->reach, reach - region->reach };
 
-    if (syscall(SYS_mprotect, region->mapping.base + region->reach, reach - region->reach,
-                PROT_READ | PROT_WRITE) < 0)
+    if (syscall(SYS_mprotect, added.base, added.bytes, PROT_READ | PROT_WRITE) < 0)
         return false;
+    /* Not the rest, of which the program may have left blocks out. */
+    if (region->dumped)
+        syscall(SYS_madvise, added.base, added.bytes, MADV_DODUMP);
     region->reach = reach;
-    region->dumped = false;
     return true;
 }
 

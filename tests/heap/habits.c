@@ -483,6 +483,35 @@ static void protection_ends_with_the_block(void)
     check(committed() == 0, "%zu", committed());
 }
 
+static bool is_dumped(const char *address)
+{
+    FILE *maps = fopen("/proc/self/smaps", "re");
+    bool inside = false;
+    char line[512], *end;
+
+    while (fgets(line, sizeof(line), maps) && !(inside && strstr(line, "VmFlags:"))) {
+        const uintptr_t start = strtoull(line, &end, 16);
+        if (*end == '-')
+            inside =
+                start <= (uintptr_t)address && (uintptr_t)address < strtoull(end + 1, NULL, 16);
+    }
+    fclose(maps);
+    check(inside, "%p is not mapped", address);
+    return !strstr(line, " dd");
+}
+
+static void core_dumps_follow_advice(void)
+{
+    char *secret = filled(MIB, 1);
+
+    check(is_dumped(secret) && madvise(secret, MIB, MADV_DONTDUMP) == 0, "%m");
+    block = filled(8 * MIB, 1);
+    check(is_dumped(block) && is_dumped(block + 8 * MIB - 1), "a block is left out");
+    check(!is_dumped(secret), "the advice was overridden");
+    check(!is_dumped(block + 64 * MIB), "unused room is dumped");
+    free(secret);
+}
+
 static void fork_from_here(void)
 {
     char local[100];
@@ -617,6 +646,7 @@ static const struct {
     CASE(guarded_pages),
     CASE(small_blocks_in_a_raw_child),
     CASE(protection_ends_with_the_block),
+    CASE(core_dumps_follow_advice),
     CASE(stacks),
     CASE(freed_stacks_are_returned),
     CASE(huge_pages),

@@ -73,6 +73,10 @@ C
     habits protection_ends_with_the_block
 }
 
+@test "core dumps include blocks, unless the program has left them out" {
+    habits core_dumps_follow_advice
+}
+
 @test "a program may close descriptors, run others, and live within ulimit" {
     habits replaced_descriptor exec_inherits_nothing file_limit address_limit
 }
