@@ -112,6 +112,16 @@ void *block_resize(void *block, size_t bytes)
     return moved;
 }
 
+void block_move_out(void *block, void *to)
+{
+    KEEP_ERRNO;
+    struct block_state old;
+    struct heap *heap = find(block, &old);
+
+    if (heap)
+        move_in_steps(to, &heap->arena, old);
+}
+
 bool blocks_share(const void *address, size_t bytes)
 {
     struct block_state state;

@@ -27,6 +27,9 @@ size_t block_free(void *block);
 /* As realloc(), to BLOCK_BYTES_MIN or more. NULL, with @block intact, if shared memory is short. */
 void *block_resize(void *block, size_t bytes);
 
+/* Copy all of @block to zeroed memory of the next allocator's, and free it. */
+void block_move_out(void *block, void *to);
+
 /* Whether all @bytes at @address lie in one block that is shared. */
 bool blocks_share(const void *address, size_t bytes);
 

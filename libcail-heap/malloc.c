@@ -115,6 +115,16 @@ static void *resize_outside_heap(void *memory, size_t bytes)
                              : WITH_ROOM(next()->realloc(memory, bytes));
 }
 
+/* Not by move(), which would commit the untouched pages of both and hold the rest twice. */
+static void *grow_out_of_heap(void *block, size_t bytes)
+{
+    void *moved = WITH_ROOM(next()->calloc(bytes, 1));
+
+    if (moved)
+        block_move_out(block, moved);
+    return moved;
+}
+
 void *realloc(void *ptr, size_t size)
 {
     const size_t old = size_in_heap(ptr);
@@ -127,8 +137,9 @@ void *realloc(void *ptr, size_t size)
         free(ptr);
         return NULL;
     }
-    return (size >= BLOCK_BYTES_MIN ? block_resize(ptr, size) : NULL)
-               ?: move(ptr, old, WITH_ROOM(next()->malloc(size)), size);
+    if (size < BLOCK_BYTES_MIN)
+        return move(ptr, old, WITH_ROOM(next()->malloc(size)), size);
+    return block_resize(ptr, size) ?: grow_out_of_heap(ptr, size);
 }
 
 int posix_memalign(void **memptr, size_t alignment, size_t size)

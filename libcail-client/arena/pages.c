@@ -164,17 +164,32 @@ static size_t hole_run(int fd, size_t offset)
     return (size_t)data - offset;
 }
 
+/* How many of @bytes lie in pages at @address that are all @zero, or all not. */
+static size_t zero_run(const char *address, size_t bytes, bool zero)
+{
+    const size_t page = (size_t)getpagesize();
+    size_t run = 0;
+
+    while (run < bytes &&
+           (address[run] == 0 && memcmp(address + run, address + run + 1, page - 1) == 0) == zero)
+        run += page;
+    return run;
+}
+
 void pages_copy(char *to, struct mapping from, int fd, size_t offset)
 {
     const size_t page = (size_t)getpagesize();
 
     for (size_t run, done = 0; done < from.bytes; done += run) {
-        run = min_size(hole_run(fd, offset + done), from.bytes - done);
+        char *at = from.base + done;
+        const size_t left = from.bytes - done;
+
+        run = fd < 0 ? zero_run(at, left, true) : min_size(hole_run(fd, offset + done), left);
         if (run > 0)
             continue;
-        run = fd < 0 ? from.bytes : present_run(from.base + done, from.bytes - done) ?: page;
+        run = (fd < 0 ? zero_run(at, left, false) : present_run(at, left)) ?: page;
         /* Not madvise(), whose hooks a forked child must not enter. */
         syscall(SYS_madvise, to + done, run, MADV_POPULATE_WRITE);
-        memcpy(to + done, from.base + done, run);
+        memcpy(to + done, at, run);
     }
 }

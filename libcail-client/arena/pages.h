@@ -53,6 +53,6 @@ void pages_fill_huge(struct mapping pages);
 
 /*
  * Copy @from, which shows @fd from @offset on, to zeroed memory. Holes are left out, since reading
- * them would fill them; if @fd is -1 they cannot be told from swapped pages, and are read.
+ * them would fill them; if @fd is -1 they are read, and pages of zeros are left out.
  */
 void pages_copy(char *to, struct mapping from, int fd, size_t offset);

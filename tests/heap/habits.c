@@ -372,6 +372,34 @@ static void threads_that_start_together_leave_room(void)
     check(is_shared(block = malloc(400 * MIB)), "2 MiB have filled the heap");
 }
 
+static void growth_out_of_the_heap_leaves_holes(void)
+{
+    set_limit(RLIMIT_FSIZE, 128 * MIB);
+    block = calloc(100 * MIB, 1);
+    memset(block + 50 * MIB, 1, 40 * MIB);
+    block = realloc(block, 200 * MIB);
+    check(block && !is_shared(block), "past the limit");
+    const size_t peak = proc_bytes("/proc/self/status", "VmHWM:");
+    check(peak < 75 * MIB, "%zu", peak);
+    check_all(block, 50 * MIB, 0);
+    check_all(block + 50 * MIB, 40 * MIB, 1);
+}
+
+static void growth_in_a_child_leaves_holes(void)
+{
+    block = calloc(100 * MIB, 1);
+    memset(block + 50 * MIB + 1, 1, MIB);
+    const pid_t child = fork();
+    if (child == 0) {
+        block = realloc(block, 200 * MIB);
+        check(committed() < 7 * MIB, "%zu", committed());
+        check_all(block + 49 * MIB, MIB + 1, 0);
+        check_all(block + 50 * MIB + 1, MIB, 1);
+        _exit(0);
+    }
+    await_success(child);
+}
+
 static void address_limit(void)
 {
     set_limit(RLIMIT_AS, proc_bytes("/proc/self/status", "VmSize:") + 24 * MIB);
@@ -640,6 +668,8 @@ static const struct {
     CASE(file_limit),
     CASE(a_small_heap_has_room_for_both_kinds),
     CASE(threads_that_start_together_leave_room),
+    CASE(growth_out_of_the_heap_leaves_holes),
+    CASE(growth_in_a_child_leaves_holes),
     CASE(address_limit),
     CASE(fork_handlers),
     CASE(fork_beside_streams),

@@ -57,8 +57,8 @@ C
 }
 
 @test "growth, many blocks and bad requests" {
-    habits growth_in_small_steps_seldom_copies growth_leaves_holes many_blocks_take_few_mappings \
-        bad_requests_fail_as_usual
+    habits growth_in_small_steps_seldom_copies growth_leaves_holes growth_in_a_child_leaves_holes \
+        growth_out_of_the_heap_leaves_holes many_blocks_take_few_mappings bad_requests_fail_as_usual
 }
 
 @test "a fork copes with handlers, locked streams, guard pages, and stacks from malloc" {
