@@ -64,8 +64,9 @@ void cail_timeline_free(struct cail_timeline *timeline);
 
 /*
  * All ranks add the same calls in the same order. After one that synchronises this may call
- * maximum(), and tell the daemon of @client, which may be NULL. Returns how many of the next
- * calls to leave out.
+ * maximum(), and tell the daemon of @client, which may be NULL. It then returns how many of the
+ * next such calls to leave out, with all between them. After any other it returns 1 if there is no
+ * use in adding more until one synchronises. For a report it always returns 0.
  */
 unsigned cail_timeline_add(struct cail_timeline *timeline, const struct cail_timed_call *call,
                            struct cail_client *client);

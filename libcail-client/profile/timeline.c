@@ -13,6 +13,8 @@
 /* Until then a comparison would be much of what a short-lived communicator costs. */
 #define FIRST_DUE 32
 #define DUE_GROWTH 8
+/* Calls may slow down at any time, so the next steps are planned only this share ahead. */
+#define STEPS_A_PLANNED_STEP 4
 #define DUE_MAX (TIMELINE_CALLS_MAX / 2)
 /* How far the daemon's view may lag. */
 #define COMPARE_NS (NS_PER_S / 2)
@@ -20,12 +22,14 @@
 #define SAMPLE_NS (50 * NS_PER_US)
 #define CALLS_A_SAMPLED_CALL 16
 
-/* What precedes the arrivals in a comparison. */
+/* What the ranks tell each other before their arrivals. */
 enum {
     WORD_ELAPSED,
     WORD_INCOMPLETE,
     WORD_LATEST,
-    WORD_ARRIVALS
+    WORD_COUNT,
+    WORD_NEGATED_COUNT,
+    WORDS
 };
 
 struct timelines timelines;
@@ -129,53 +133,71 @@ void cail_timeline_free(struct cail_timeline *timeline)
         cail_timed_request_release(&(struct cail_timed_request){ .timeline = timeline });
 }
 
-/* Returns how many calls to leave out. It depends only on what all ranks have. */
-static unsigned plan_next(struct cail_timeline *timeline, uint64_t elapsed_ns)
+/* It depends only on what all ranks have: the longest time, and the largest @count. */
+static void plan_next(struct cail_timeline *timeline, uint64_t elapsed_ns, uint64_t count)
 {
-    const size_t count = timeline->count, period_ns = elapsed_ns / count + 1;
+    const size_t steps = timeline->steps, passed = steps + timeline->left_out;
+    const size_t step_ns = elapsed_ns / passed + 1;
+    const size_t calls_a_step = max_size(count / steps, 1);
 
-    timeline->due =
-        (uint32_t)min_size(min_size(COMPARE_NS / period_ns, DUE_GROWTH * count), DUE_MAX);
-    if (!totals_are_sampled())
-        return 0;
-    return (unsigned)(count * min_size(SAMPLE_NS / period_ns, CALLS_A_SAMPLED_CALL - 1));
+    timeline->all_steps += passed;
+    const size_t ahead = min_size(min_size(COMPARE_NS / step_ns, DUE_GROWTH * passed),
+                                  max_size(timeline->all_steps / STEPS_A_PLANNED_STEP, FIRST_DUE));
+    const size_t gaps = totals_are_sampled()
+                            ? min_size(SAMPLE_NS * calls_a_step / step_ns, CALLS_A_SAMPLED_CALL - 1)
+                            : 0;
+    const size_t due = max_size(min_size(ahead / (1 + gaps), DUE_MAX / calls_a_step), 1);
+    timeline->due = (uint32_t)due;
+    timeline->left_out = (uint32_t)min_size(due * gaps, max_size(ahead, due) - due);
+    timeline->steps = 0;
 }
 
 __attribute__((noinline)) static unsigned compare(struct cail_timeline *timeline,
                                                   struct cail_client *client)
 {
+    const struct cail_timeline_spec *spec = &timeline->spec;
     const uint32_t count = timeline->count;
-    int64_t own[count], words[WORD_ARRIVALS + count];
+    const double steps = (double)timeline->steps;
+    int64_t own[count], last[count];
+    int64_t words[WORDS] = { [WORD_ELAPSED] = (int64_t)(clock_now() - timeline->opened.ns),
+                             [WORD_INCOMPLETE] = timeline->incomplete,
+                             [WORD_COUNT] = count,
+                             [WORD_NEGATED_COUNT] = -(int64_t)count };
 
-    memset(own, 0, sizeof(own));
-    if (!timeline->incomplete)
-        timeline_arrivals(timeline, own);
-    memcpy(words + WORD_ARRIVALS, own, sizeof(own));
-    words[WORD_INCOMPLETE] = timeline->incomplete;
     pthread_mutex_lock(&totals.lock);
-    words[WORD_ELAPSED] =
-        timeline->capacity == 0
-            ? (int64_t)(clock_now() - timeline->opened.ns)
-            : (int64_t)((double)clock_ticks_since((uint64_t)timeline->calls->began) *
-                        clock_ns_per_tick(totals.started));
     words[WORD_LATEST] =
         (int64_t)(totals.latest.ns / NS_PER_US) << ARRIVAL_RANK_BITS | (int64_t)totals.latest.rank;
     pthread_mutex_unlock(&totals.lock);
 
-    const int r = timeline->spec.maximum(words, WORD_ARRIVALS + count, timeline->spec.arg);
+    bool splits = spec->maximum(words, WORDS, spec->arg) == 0 && !words[WORD_INCOMPLETE] &&
+                  words[WORD_COUNT] == -words[WORD_NEGATED_COUNT];
+    if (splits) {
+        timeline_arrivals(timeline, own);
+        splits = spec->maximum(memcpy(last, own, sizeof(own)), count, spec->arg) == 0;
+    }
     timeline->opened = clock_instant();
-    const unsigned left_out = plan_next(timeline, (uint64_t)words[WORD_ELAPSED]);
+    plan_next(timeline, (uint64_t)words[WORD_ELAPSED], (uint64_t)words[WORD_COUNT]);
 
     pthread_mutex_lock(&totals.lock);
-    empty(timeline, own, r == 0 && !words[WORD_INCOMPLETE] ? words + WORD_ARRIVALS : NULL,
-          1 + (double)left_out / count);
+    empty(timeline, own, splits ? last : NULL, 1 + timeline->left_out / steps);
     /* That is how a late rank, and so its daemon, learns of it. */
     note_late(arrival_rank(words[WORD_LATEST]),
               (double)(words[WORD_LATEST] >> ARRIVAL_RANK_BITS) * NS_PER_US);
     if (client)
         totals_publish(client);
     pthread_mutex_unlock(&totals.lock);
-    return left_out;
+    return timeline->left_out;
+}
+
+/*
+ * Ranks that count steps differently would hang, which no call that synchronises can cause. A
+ * report counts more, to keep room for all calls; but MPI lets a root alone take empty blocks for
+ * full.
+ */
+static bool is_step(const struct cail_timed_call *call)
+{
+    return call->synchronises || (!totals_are_sampled() && call->collective != CAIL_GATHER &&
+                                  call->collective != CAIL_SCATTER);
 }
 
 static bool grow(struct cail_timeline *timeline)
@@ -233,16 +255,11 @@ unsigned cail_timeline_add(struct cail_timeline *timeline, const struct cail_tim
         append(timeline, &timed);
         pthread_mutex_unlock(&totals.lock);
     }
-    if (timeline->count < timeline->due)
-        return 0;
-    /* Only then, so that no rank waits where it would not have. */
-    if (call->synchronises)
-        return compare(timeline, client);
-    if (timeline->count < TIMELINE_CALLS_MAX || !totals_are_sampled())
-        return 0;
-    timeline->count = 0;
-    timeline->incomplete = false;
-    return TIMELINE_CALLS_MAX * (CALLS_A_SAMPLED_CALL - 1);
+    timeline->steps += is_step(call);
+    if (!call->synchronises)
+        return timeline->count == TIMELINE_CALLS_MAX && totals_are_sampled();
+    /* Only after such a call, so that no rank waits where it would not have. */
+    return timeline->steps < timeline->due ? 0 : compare(timeline, client);
 }
 
 void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed_call *call,
@@ -251,6 +268,7 @@ void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed
     struct timed_call timed;
 
     describe(call, true, &timed);
+    timeline->steps += is_step(call);
     pthread_mutex_lock(&totals.lock);
     const bool has_room = timeline->count < TIMELINE_CALLS_MAX;
     *ret_request = (struct cail_timed_request){

@@ -15,10 +15,14 @@ struct cail_timeline {
 
     struct instant opened; /* when the ranks last met to compare, or were made to */
     uint64_t first;        /* the number of the first of @calls */
-    uint32_t count;        /* the same on all ranks, and at most TIMELINE_CALLS_MAX */
-    uint32_t due; /* the ranks compare at this @count, or at the next call that lets them */
+    uint32_t count;        /* at most TIMELINE_CALLS_MAX */
     uint32_t capacity;
     struct timed_call *calls;
+
+    /* Of the calls that is_step() takes. These are the same on all ranks. */
+    uint64_t steps, all_steps; /* among @calls, and before them */
+    uint32_t left_out;         /* between the last comparison and @calls */
+    uint32_t due; /* the ranks compare after so many @steps, at the next call that lets them */
 };
 
 /* Those in use, and the freed ones that still have calls for the report. Under the totals' lock. */

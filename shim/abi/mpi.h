@@ -42,6 +42,7 @@ typedef int MPI_Grequest_cancel_function(void *, int);
 #define MPI_ERR_TYPE 3
 #define MPI_ERR_COMM 5
 #define MPI_ERR_ARG 13
+#define MPI_ERR_TRUNCATE 15
 #define MPI_ERR_OTHER 16
 #define MPI_ERR_INTERN 17
 #define MPI_ERR_NO_MEM 39

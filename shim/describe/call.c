@@ -97,9 +97,20 @@ passes_through(enum cail_collective collective, struct given send, struct given 
            count_too_small(comm, collective, size, ret_passage);
 }
 
+/* Count it, if it is not to be timed. */
+__attribute__((always_inline)) static inline bool passes_untimed(struct passage passage)
+{
+    const bool synchronises = outcome_of(passage.collective, passage.reason).synchronised;
+
+    if (!profile_leaves_out(passage.comm, synchronises))
+        return false;
+    passage.comm->untimed -= synchronises;
+    return true;
+}
+
 /* Make its @native_call. One that is not timed stays a tail call. */
 #define PASS(passage, native_call)                                                                 \
-    ((passage).comm->untimed > 0 ? ((passage).comm->untimed--, native_call) : ({                   \
+    (passes_untimed(passage) ? native_call : ({                                                    \
         const uint64_t began = clock_ticks();                                                      \
         const int result = native_call;                                                            \
         profile_add((passage).comm, (passage).collective, (passage).size,                          \
@@ -157,7 +168,7 @@ runs_directly(enum cail_collective collective, struct given send, struct given r
             return false;
     }
 
-    const uint64_t began = profile_begin(comm);
+    const uint64_t began = profile_begin(comm, collective);
     const int r = cail_run(comm->group, &call);
     *ret_result =
         r == -EIO ? comm_raise(handle, runtime_error(cail_last_failure()->message)) : MPI_SUCCESS;

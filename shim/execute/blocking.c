@@ -83,8 +83,8 @@ int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypas
     if (reason == CAIL_BYPASS_TOO_SMALL && collective_reduces(mpi_call_row(call)))
         return MPI_SUCCESS; /* The count is 0. */
 
-    const uint64_t began = profile_begin(comm);
-    struct outcome outcome = { reason, .matched = route_is_matched(comm, call, reason) };
+    const uint64_t began = profile_begin(comm, call->collective);
+    struct outcome outcome = { .reason = reason };
 
     if (reason == ROUTE_OFFLOAD)
         outcome.reason = route(comm, call);
@@ -94,6 +94,7 @@ int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypas
 
     const int error = outcome.reason == ROUTE_OFFLOAD ? run_offloaded(comm, call, &outcome.reason)
                                                       : run_natively(comm, call, outcome.reason);
+    outcome.matched = route_is_matched(comm, call, reason, error);
     profile_end(comm, call->collective, call_timed_bytes(call), outcome, began);
     return error;
 }

@@ -439,10 +439,11 @@ int nonblocking_start(struct comm *comm, const struct mpi_call *call, enum cail_
                       MPI_Request *ret_request)
 {
     const uint64_t began = profile_reports ? clock_ticks() : 0;
-    const struct outcome outcome = { reason == ROUTE_OFFLOAD ? route_choose(comm, call) : reason,
-                                     .matched = route_is_matched(comm, call, reason) };
+    struct outcome outcome = { .reason =
+                                   reason == ROUTE_OFFLOAD ? route_choose(comm, call) : reason };
 
     const int error = start(comm, call, outcome.reason, ret_request);
+    outcome.matched = profile_reports && route_is_matched(comm, call, reason, error);
     if (profile_reports)
         requests_note_start(comm, call, outcome, began,
                             error == MPI_SUCCESS ? *ret_request : MPI_REQUEST_NULL);

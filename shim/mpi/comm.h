@@ -59,7 +59,7 @@ struct comm {
     /* Equal at the start of any call too; see profile.h. */
     struct cail_timeline *timeline; /* or NULL */
     uint64_t timeline_id;
-    uint64_t untimed; /* how many more blocking calls are left out of it */
+    uint64_t untimed; /* it leaves out calls until so many more have synchronised */
     uint32_t comparable_calls[CAIL_COLLECTIVE_COUNT];
 
     /* Equal on all ranks when the same call has its turn. */
@@ -85,6 +85,7 @@ struct comm {
     /* This rank's own. */
     struct connection *connection; /* with which the program's thread counts native calls */
     struct mpi_call last_inspected;
+    bool timeline_is_full; /* it takes only calls that synchronise */
     double voted_at;
     struct comm *owner; /* if it serves a persistent request: the program's, which gets errors */
     bool cacheable;

@@ -37,6 +37,7 @@
     X(Comm_size, MPI_Comm, int *)                                                                  \
     X(Comm_test_inter, MPI_Comm, int *)                                                            \
     X(Errhandler_free, MPI_Errhandler *)                                                           \
+    X(Error_class, int, int *)                                                                     \
     X(Finalized, int *)                                                                            \
     X(Grequest_complete, MPI_Request)                                                              \
     X(Grequest_start, MPI_Grequest_query_function *, MPI_Grequest_free_function *,                 \

@@ -73,6 +73,7 @@ void profile_renew(struct comm *comm, int64_t id)
         comm_raise(comm->handle, MPI_ERR_NO_MEM);
     comm->timeline_id = spec.id;
     comm->untimed = 0;
+    comm->timeline_is_full = false;
 }
 
 void profile_stop(struct comm *comm)
@@ -107,13 +108,17 @@ void profile_add(struct comm *comm, enum cail_collective collective, size_t byte
     struct cail_timed_call call = profile_describe(comm, collective, bytes, outcome.reason, began);
 
     call.synchronises = outcome.synchronised;
-    if (comm->timeline && outcome.matched)
-        comm->untimed = cail_timeline_add(comm->timeline, &call,
-                                          comm->connection ? comm->connection->client : NULL);
-    else if (profile_reports)
+    if (comm->timeline && outcome.matched) {
+        const unsigned left_out = cail_timeline_add(
+            comm->timeline, &call, comm->connection ? comm->connection->client : NULL);
+
+        comm->untimed = call.synchronises ? left_out : 0;
+        comm->timeline_is_full = !call.synchronises && left_out > 0;
+    } else if (profile_reports) {
         cail_profile_count(&call);
-    else if (!comm->timeline)
+    } else if (!comm->timeline) {
         comm->untimed = UINT64_MAX;
+    }
 }
 
 /* One of each pair of calls, in an order that no loop of the program's can be in step with. */

@@ -36,17 +36,23 @@ struct cail_timed_call profile_describe(struct comm *comm, enum cail_collective 
 void profile_add(struct comm *comm, enum cail_collective collective, size_t bytes,
                  struct outcome outcome, uint64_t began);
 
-/* Around a blocking call. Its end may hold a native allreduce. */
-static inline uint64_t profile_begin(const struct comm *comm)
+static inline bool profile_leaves_out(const struct comm *comm, bool synchronises)
 {
-    return comm->untimed > 0 ? 0 : clock_ticks();
+    return comm->untimed > 0 || (!synchronises && comm->timeline_is_full);
+}
+
+/* Around a blocking call. Its end may hold native allreduces. */
+static inline uint64_t profile_begin(const struct comm *comm, enum cail_collective collective)
+{
+    return profile_leaves_out(comm, !collective_has_root(&collectives[collective])) ? 0
+                                                                                    : clock_ticks();
 }
 
 static inline void profile_end(struct comm *comm, enum cail_collective collective, size_t bytes,
                                struct outcome outcome, uint64_t began)
 {
-    if (comm->untimed > 0)
-        comm->untimed -= outcome.matched;
+    if (profile_leaves_out(comm, outcome.synchronised))
+        comm->untimed -= outcome.matched && outcome.synchronised;
     else
         profile_add(comm, collective, bytes, outcome, began);
 }

@@ -168,6 +168,20 @@ enum cail_bypass route_inspect(struct comm *comm, struct mpi_call *call)
     return reason;
 }
 
+bool route_is_matched(const struct comm *comm, const struct mpi_call *call, enum cail_bypass reason,
+                      int error)
+{
+    int class = MPI_SUCCESS;
+
+    if (reason == ROUTE_OFFLOAD)
+        return true;
+    if (error != MPI_SUCCESS)
+        PMPI_Error_class(error, &class);
+    /* MPI rejects arguments before it sends anything, so a rank may have tried them alone. */
+    return (class == MPI_SUCCESS || class == MPI_ERR_TRUNCATE) && comm->state != COMM_FOREIGN &&
+           (call->size > 0 || mpi_call_row(call)->sizing == SIZES_PRIVATE);
+}
+
 static uint64_t limit_of(const struct comm *comm, const struct mpi_call *call,
                          enum setting_role role)
 {

@@ -10,13 +10,9 @@
 /* Measure @call, and judge it by its arguments alone. */
 enum cail_bypass route_inspect(struct comm *comm, struct mpi_call *call);
 
-/* Whether all ranks must make a call to which route_inspect() has given @reason, and see it alike.
- */
-static inline bool route_is_matched(const struct comm *comm, const struct mpi_call *call,
-                                    enum cail_bypass reason)
-{
-    return reason == ROUTE_OFFLOAD || (comm->state != COMM_FOREIGN && call->size > 0);
-}
+/* Whether all ranks have made a call to which route_inspect() gave @reason, and MPI @error. */
+bool route_is_matched(const struct comm *comm, const struct mpi_call *call, enum cail_bypass reason,
+                      int error);
 
 /* Judge a call that has passed route_inspect() by what the ranks have agreed. */
 enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call);

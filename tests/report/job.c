@@ -2,6 +2,7 @@
  * Jobs whose report is known: job CASE [LATE-RANK]. The late rank prints how many seconds it has
  * slept, which on a busy machine are more than it asked for.
  */
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,6 +130,67 @@ static void until_stopped(void)
     }
 }
 
+/* As when a program reads its input, and then warms up. */
+static void slow_after_quick(void)
+{
+    for (int call = 0; call < 1100; call++)
+        MPI_Bcast(input, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    for (int round = 0; round < 100; round++)
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+    for (int round = 0; round < 100; round++)
+        late_sum(MPI_COMM_WORLD, 1, 10000);
+}
+
+/* Prints how many native calls tests/shim/counting.c has seen. */
+static void quick(void)
+{
+    const int *native_calls = dlsym(RTLD_DEFAULT, "native_calls");
+
+    for (int round = 0; round < 4000; round++)
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+    if (rank == 0)
+        printf("%d\n", *native_calls);
+}
+
+static void taking_turns(void)
+{
+    for (int round = 0; round < ROUNDS * size; round++) {
+        late_rank = round % size;
+        late_sum(MPI_COMM_WORLD, 1, DELAY_US / 4);
+    }
+}
+
+/* One rank tries operations that MPI rejects before it sends anything. */
+static void rejected(void)
+{
+    MPI_Request request;
+
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (int round = 0; round < 100; round++) {
+        if (rank == 0 &&
+            (!MPI_Allreduce(input, output, 1, MPI_INT, MPI_OP_NULL, MPI_COMM_WORLD) ||
+             !MPI_Allreduce(input, output, 1, MPI_FLOAT, MPI_BAND, MPI_COMM_WORLD) ||
+             !MPI_Iallreduce(input, output, 1, MPI_FLOAT, MPI_BAND, MPI_COMM_WORLD, &request)))
+            MPI_Abort(MPI_COMM_WORLD, 1);
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+    }
+}
+
+/* Open MPI lets a root offer room for blocks that turn out to be empty. */
+static void spare_room(void)
+{
+    for (int round = 0; round < 100; round++) {
+        MPI_Gather(input, 0, MPI_INT, output, 1, MPI_INT, 0, MPI_COMM_WORLD);
+        punctual_sum(MPI_COMM_WORLD, 1, round);
+    }
+}
+
+static void few(void)
+{
+    for (int round = 0; round < ROUNDS; round++)
+        punctual_sum(MPI_COMM_WORLD, LARGE, round);
+}
+
 static void alternating(void)
 {
     for (int round = 0; round < 100; round++) {
@@ -188,6 +250,12 @@ int main(int argc, char **argv)
         { "nonblocking", late_start },
         { "freed", freed },
         { "until_stopped", until_stopped },
+        { "slow_after_quick", slow_after_quick },
+        { "quick", quick },
+        { "taking_turns", taking_turns },
+        { "rejected", rejected },
+        { "spare_room", spare_room },
+        { "few", few },
         { "alternating", alternating },
         { "many_communicators", many_communicators },
         { "many_sites", many_sites },

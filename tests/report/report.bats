@@ -164,3 +164,29 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     on_node 1 cailctl jobs 5 --json >report.json
     report '.jobs[0] | [.slowest.rank, .wait_seconds < 0.5 * .latest.caused_wait_seconds]' '[2,true]'
 }
+
+@test "calls that not all ranks see alike do not put the timing out of step" {
+    start_cluster 2
+    cluster_run 2 0,1 timeout 10 "$JOB" spare_room
+    cluster_run 2 0,1 timeout 10 "$JOB" rejected
+    on_two_nodes timeout 10 "$JOB" spare_room
+    on_two_nodes timeout 10 "$JOB" rejected
+    report '.late_ranks[0].calls' 100
+}
+
+@test "with no report, a late rank is seen soon after a run of quick calls" {
+    start_daemon
+    SLURM_JOB_ID=6 mpi_run 2 "$JOB" slow_after_quick 1 >slept 2>errors
+    cailctl jobs 6 --json >report.json
+    report ".jobs[0].latest | [.rank, .caused_wait_seconds > 0.5 * $(<slept)]" '[1,true]'
+    report ".jobs[0].wait_seconds > 0.25 * $(<slept)" true
+}
+
+@test "the timing of quick calls makes few allreduces of its own" {
+    start_daemon
+    count_native_calls
+    with=$(mpi_run 2 "$JOB" quick)
+    without=$(CAIL_TIMING=0 mpi_run 2 "$JOB" quick)
+    assert_counter .allreduce.calls 16000
+    ((with > without && with < without + 200))
+}
