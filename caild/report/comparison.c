@@ -24,6 +24,23 @@ static bool is_held_back(const struct profile_row *row)
     return row->key.kind.outcome == CAIL_BYPASS_COMPARED;
 }
 
+static bool may_gain(const struct profile_row *row)
+{
+    return row->key.kind.outcome == OUTCOME_OFFLOADED || is_held_back(row);
+}
+
+static double all_transfer(const struct job *job, bool (*wanted)(const struct profile_row *row))
+{
+    const struct rows rows =
+        rows_group(job->rows, BY_COLLECTIVE | BY_SIZE | BY_OUTCOME | BY_BLOCKING, wanted);
+    double transfer = 0;
+
+    for (size_t i = 0; i < rows.count; i++)
+        transfer += tally_transfer(&rows.each[i].tally);
+    free(rows.each);
+    return transfer;
+}
+
 static double mean(const struct tally *tally)
 {
     return tally->transfer / (double)tally->split_calls;
@@ -49,7 +66,7 @@ json_t *summarise_comparison(const struct job *job)
     const struct rows held_back = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_held_back);
     const struct rows offloaded = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_offloaded);
     json_t *sizes = json_array();
-    double all_saved = 0, all_variance = 0;
+    double all_saved = 0, all_variance = 0, uncompared = all_transfer(job, may_gain);
 
     for (const struct profile_row *row = held_back.each; row < held_back.each + held_back.count;
          row++) {
@@ -68,19 +85,21 @@ json_t *summarise_comparison(const struct job *job)
                       mean(native) * 1e-9, "offloaded_call_seconds", mean(cail) * 1e-9);
         set_saving(job, entry, saved, variance);
         json_array_append_new(sizes, entry);
+        uncompared -= tally_transfer(native) + tally_transfer(cail);
         all_saved += saved;
         all_variance += variance;
     }
     free(held_back.each);
     free(offloaded.each);
 
-    const bool differs = fabs(all_saved) > STANDARD_ERRORS * sqrt(all_variance) &&
-                         fabs(all_saved) > NOTICEABLE_SHARE * job->wall_ns * job->size;
-    json_t *comparison = json_pack("{s:s, s:o}", "verdict",
-                                   !differs        ? "no difference"
-                                   : all_saved > 0 ? "faster"
-                                                   : "slower",
-                                   "sizes", sizes);
+    const double noticeable = NOTICEABLE_SHARE * job->wall_ns * job->size;
+    const char *verdict = uncompared > noticeable ? "unknown" : "no difference";
+    if (fabs(all_saved) > fmax(STANDARD_ERRORS * sqrt(all_variance), noticeable))
+        verdict = all_saved > 0 ? "faster" : "slower";
+
+    json_t *comparison =
+        json_pack("{s:s, s:o, s:o}", "verdict", verdict, "uncompared_seconds",
+                  mean_seconds(job, uncompared < 1 ? 0 : uncompared), "sizes", sizes);
     set_saving(job, comparison, all_saved, all_variance);
     return comparison;
 }

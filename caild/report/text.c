@@ -14,6 +14,8 @@
 #define COMPARED_SHOWN 4
 /* Of the run. A late rank or a site with less is not worth a line. */
 #define SHARE_SHOWN 0.001
+/* A rank that causes less than this many times an even share of the waiting is like the rest. */
+#define LATE_OVER_EVEN_SHARE 1.5
 
 #define say(...) printf(PREFIX " %s\n", words(__VA_ARGS__).text)
 #define each_of_first(most, list, index, entry)                                                    \
@@ -203,28 +205,36 @@ static struct words saving(const json_t *entry)
 static void print_comparison(const json_t *comparison)
 {
     const json_t *list = get(comparison, "sizes"), *entry;
+    const char *verdict = get_text(comparison, "verdict");
+    const double uncompared = get_number(comparison, "uncompared_seconds");
 
-    if (json_array_size(list) == 0) {
-        say("compared: no difference, as too few blocking calls can be offloaded");
-        return;
-    }
-    say("compared: %s; offloading %s, or %s +- %s of the run", get_text(comparison, "verdict"),
-        saving(comparison).text, percent(fabs(get_number(comparison, "saved_seconds"))).text,
-        share(comparison, "uncertainty_seconds").text);
+    if (json_array_size(list) > 0)
+        say("compared: %s; offloading %s, or %s +- %s of the run", verdict, saving(comparison).text,
+            percent(fabs(get_number(comparison, "saved_seconds"))).text,
+            share(comparison, "uncertainty_seconds").text);
+    else
+        say("compared: %s, as too few blocking calls can be offloaded", verdict);
     each_of_first(COMPARED_SHOWN, list, i, entry)
         say("  %s of %s: %s a call, against %s native; %s", get_text(entry, "collective"),
             sizes(entry).text, format_seconds(get_number(entry, "offloaded_call_seconds")).text,
             format_seconds(get_number(entry, "native_call_seconds")).text, saving(entry).text);
+    if (uncompared >= SHARE_SHOWN * wall_seconds)
+        say("  not compared: %s of the run, in the transfer of rare or non-blocking calls",
+            percent(uncompared).text);
 }
 
 static void print_limit(const json_t *summary)
 {
     const json_t *late = json_array_get(get(summary, "late_ranks"), 0);
+    const double caused = get_number(late, "share_of_waiting");
     struct words limit = words("%s", get_text(summary, "limit"));
 
     if (strcmp(limit.text, "late rank") == 0)
-        limit = words("rank %lld is late, causing %.0f%% of the waiting", get_integer(late, "rank"),
-                      100 * get_number(late, "share_of_waiting"));
+        limit =
+            words(caused * get_number(summary, "ranks") >= LATE_OVER_EVEN_SHARE
+                      ? "rank %lld is late, causing %.0f%% of the waiting"
+                      : "ranks are late in turn, even rank %lld causing only %.0f%% of the waiting",
+                  get_integer(late, "rank"), 100 * caused);
     say("limit: %s. Waiting is %s of the run; a faster library could gain at most %s", limit.text,
         share(summary, "wait_seconds").text, share(summary, "transfer_seconds").text);
 }

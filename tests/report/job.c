@@ -185,10 +185,13 @@ static void spare_room(void)
     }
 }
 
+/* Most of the run, but too few to compare. */
 static void few(void)
 {
+    static char block[32 << 20];
+
     for (int round = 0; round < ROUNDS; round++)
-        punctual_sum(MPI_COMM_WORLD, LARGE, round);
+        MPI_Allreduce(MPI_IN_PLACE, block, sizeof(block), MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
 }
 
 static void alternating(void)

@@ -190,3 +190,16 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     assert_counter .allreduce.calls 16000
     ((with > without && with < without + 200))
 }
+
+@test "--compare does not claim that calls which it could not compare make no difference" {
+    start_daemon
+    on_one_node 2 --compare "$JOB" few
+    report '.comparison | [.verdict, .uncompared_seconds > 0]' '["unknown",true]'
+    assert_lines errors '[cail]   not compared: ' 1
+}
+
+@test "ranks that take turns at being late are not told that one is" {
+    start_daemon
+    on_one_node 2 "$JOB" taking_turns
+    assert_contains "$(tail -n 1 errors)" 'limit: ranks are late in turn'
+}
