@@ -137,8 +137,8 @@ static void slow_after_quick(void)
         MPI_Bcast(input, 1, MPI_INT, 0, MPI_COMM_WORLD);
     for (int round = 0; round < 100; round++)
         punctual_sum(MPI_COMM_WORLD, 1, round);
-    for (int round = 0; round < 100; round++)
-        late_sum(MPI_COMM_WORLD, 1, 10000);
+    for (int round = 0; round < 300; round++)
+        late_sum(MPI_COMM_WORLD, 1, 3000);
 }
 
 /* Prints how many native calls tests/shim/counting.c has seen. */

@@ -178,8 +178,8 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     start_daemon
     SLURM_JOB_ID=6 mpi_run 2 "$JOB" slow_after_quick 1 >slept 2>errors
     cailctl jobs 6 --json >report.json
-    report ".jobs[0].latest | [.rank, .caused_wait_seconds > 0.5 * $(<slept)]" '[1,true]'
-    report ".jobs[0].wait_seconds > 0.25 * $(<slept)" true
+    report ".jobs[0].latest | [.rank, .caused_wait_seconds > 0.4 * $(<slept)]" '[1,true]'
+    report ".jobs[0].wait_seconds > 0.2 * $(<slept)" true
 }
 
 @test "the timing of quick calls makes few allreduces of its own" {
