@@ -13,6 +13,8 @@
 #define STANDARD_ERRORS 3
 /* Runs of one program differ by more than this share of their time. */
 #define NOTICEABLE_SHARE 0.005
+/* With more in calls that were not compared, finding no difference in the rest says little. */
+#define UNCOMPARED_SHARE_MAX 0.02
 
 static bool is_offloaded(const struct profile_row *row)
 {
@@ -92,9 +94,9 @@ json_t *summarise_comparison(const struct job *job)
     free(held_back.each);
     free(offloaded.each);
 
-    const double noticeable = NOTICEABLE_SHARE * job->wall_ns * job->size;
-    const char *verdict = uncompared > noticeable ? "unknown" : "no difference";
-    if (fabs(all_saved) > fmax(STANDARD_ERRORS * sqrt(all_variance), noticeable))
+    const double run = job->wall_ns * job->size;
+    const char *verdict = uncompared > UNCOMPARED_SHARE_MAX * run ? "unknown" : "no difference";
+    if (fabs(all_saved) > fmax(STANDARD_ERRORS * sqrt(all_variance), NOTICEABLE_SHARE * run))
         verdict = all_saved > 0 ? "faster" : "slower";
 
     json_t *comparison =
