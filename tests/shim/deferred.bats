@@ -89,6 +89,11 @@ assert_aborts() {
     assert_lines errors '' 1
 }
 
+@test "and from the allreduce that times it" {
+    start_cluster 2
+    assert_expected replay into_the_timing
+}
+
 @test "ranks that wait long for a replay say why, and still get it" {
     without_timing
     start_cluster 2

@@ -37,6 +37,7 @@ enum tag {
 enum role {
     RETURNS,
     FAILS,
+    MOVES_ON,  /* it succeeds, and is given time to go as far as it can */
     IS_SLOW,   /* it succeeds, but not before it has answered the alarm */
     LINGERS,   /* it succeeds, after long enough in MPI to hear any alarm */
     KEEPS_NONE /* it succeeds, but cannot copy its buffers */
@@ -114,6 +115,8 @@ int cail_run(struct cail_group *group, const struct cail_call *call)
     if (roles[rank] != FAILS)
         return r;
 
+    if (roles[0] == MOVES_ON)
+        usleep(200000);
     memset(call->recv, 0xff,
            call->count * (call->collective == CAIL_ALLTOALL ? (size_t)size : sizeof(int)));
     REAL(cail_group_stop)(group, failure.message); /* which takes effect in the next call */
@@ -320,6 +323,12 @@ static void into_finalize(void)
     cut(MPI_COMM_WORLD, usual_roles, 3);
 }
 
+/* The first case of a job, after whose first call the ranks compare their arrivals. */
+static void into_the_timing(void)
+{
+    cut(MPI_COMM_WORLD, (const enum role[]){ MOVES_ON, FAILS, MOVES_ON, FAILS }, 0);
+}
+
 /* The last case of a job. */
 static void waiting_outside_mpi(void)
 {
@@ -504,6 +513,7 @@ int main(int argc, char **argv)
         { "going_on", going_on },
         { "blocked_in_receive", blocked_in_receive },
         { "into_finalize", into_finalize },
+        { "into_the_timing", into_the_timing },
         { "waiting_outside_mpi", waiting_outside_mpi },
         { "beside_a_thread", beside_a_thread },
         { "answering_in_the_call", answering_in_the_call },
