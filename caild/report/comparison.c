@@ -4,6 +4,7 @@
  */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "caild/report/report.h"
 #include "proto/collective.h"
@@ -41,6 +42,34 @@ static double all_transfer(const struct job *job, bool (*wanted)(const struct pr
         transfer += tally_transfer(&rows.each[i].tally);
     free(rows.each);
     return transfer;
+}
+
+static bool is_declined(const struct profile_row *row)
+{
+    return row->key.kind.outcome == CAIL_BYPASS_TOO_LARGE && !row->key.kind.nonblocking;
+}
+
+void comparison_restore_declined(struct job *job)
+{
+    const struct rows declined = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_declined);
+    const struct rows offloaded = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_offloaded);
+
+    for (const struct profile_row *like = declined.each; like < declined.each + declined.count;
+         like++) {
+        if (rows_find(offloaded, like->key.kind)->calls > 0)
+            continue;
+        for (struct profile_row *row = job->rows.each; row < job->rows.each + job->rows.count;
+             row++) {
+            if (!is_held_back(row) || row->key.kind.collective != like->key.kind.collective ||
+                row->key.kind.size_class != like->key.kind.size_class)
+                continue;
+            row->key.kind.outcome = CAIL_BYPASS_TOO_LARGE;
+            row->limit = like->limit;
+            memcpy(row->variable, like->variable, sizeof(row->variable));
+        }
+    }
+    free(declined.each);
+    free(offloaded.each);
 }
 
 static double mean(const struct tally *tally)

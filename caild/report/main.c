@@ -32,6 +32,7 @@ int main(int argc, char **argv)
     dup2(STDERR_FILENO, STDOUT_FILENO);
     setvbuf(stdout, screen, _IOFBF, sizeof(screen));
     job_read(stdin, &job);
+    comparison_restore_declined(&job);
 
     json_auto_t *summary = summarise(&job);
     print_summary(summary);

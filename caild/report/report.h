@@ -55,6 +55,9 @@ double tally_transfer(const struct tally *tally);
 /* Sets "function", "file", "line" and "object" in @entry, as far as they are known. */
 void site_describe(const struct profile_key *key, json_t *entry);
 
+/* Calls that --compare left native count as too large if CAIL declined all others of their kind. */
+void comparison_restore_declined(struct job *job);
+
 json_t *summarise(const struct job *job);
 json_t *summarise_comparison(const struct job *job);
 void print_summary(json_t *summary);

@@ -194,6 +194,12 @@ static void few(void)
         MPI_Allreduce(MPI_IN_PLACE, block, sizeof(block), MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
 }
 
+static void exchanges(void)
+{
+    for (int round = 0; round < 20; round++)
+        MPI_Alltoall(input, LARGE / size, MPI_INT, output, LARGE / size, MPI_INT, MPI_COMM_WORLD);
+}
+
 static void alternating(void)
 {
     for (int round = 0; round < 100; round++) {
@@ -259,6 +265,7 @@ int main(int argc, char **argv)
         { "rejected", rejected },
         { "spare_room", spare_room },
         { "few", few },
+        { "exchanges", exchanges },
         { "alternating", alternating },
         { "many_communicators", many_communicators },
         { "many_sites", many_sites },

@@ -203,3 +203,12 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     on_one_node 2 "$JOB" taking_turns
     assert_contains "$(tail -n 1 errors)" 'limit: ranks are late in turn'
 }
+
+@test "--compare counts all calls of a kind that CAIL declines as having stayed native" {
+    start_daemon
+    CAIL_ALLTOALL_MIN=1 CAIL_ALLTOALL_BLOCK_MAX=1K on_one_node 2 --compare "$JOB" exchanges
+    assert_counter .alltoall.calls 0
+    assert_counter '.alltoall.native.compared > 0' true
+    report '.native | map([.reason, .calls, .variable])' '[["too_large",20,"CAIL_ALLTOALL_BLOCK_MAX"]]'
+    report .comparison.verdict '"no difference"'
+}
