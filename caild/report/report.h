@@ -52,6 +52,9 @@ void tally_add(struct tally *to, const struct tally *from);
 double tally_wait(const struct tally *tally);
 double tally_transfer(const struct tally *tally);
 
+/* The time for which that is no guide, as they took far longer or none was split. */
+double tally_unexplained(const struct tally *tally);
+
 /* Sets "function", "file", "line" and "object" in @entry, as far as they are known. */
 void site_describe(const struct profile_key *key, json_t *entry);
 

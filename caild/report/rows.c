@@ -1,8 +1,12 @@
 /* Sums over the rows that have something in common. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "caild/report/report.h"
+
+/* Calls that take over this many times as long as others are not like them. */
+#define LIKE_CALLS_FACTOR 4
 
 void tally_add(struct tally *to, const struct tally *from)
 {
@@ -29,6 +33,14 @@ double tally_wait(const struct tally *tally)
 double tally_transfer(const struct tally *tally)
 {
     return tally->blocked - tally_wait(tally);
+}
+
+double tally_unexplained(const struct tally *tally)
+{
+    const double each =
+        tally->split_calls > 0 ? (tally->wait + tally->transfer) / (double)tally->split_calls : 0;
+
+    return fmax(tally->blocked - LIKE_CALLS_FACTOR * each * (double)tally->calls, 0);
 }
 
 static int compare_keys(const void *a, const void *b)

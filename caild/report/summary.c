@@ -92,7 +92,7 @@ static json_t *list_sites(const struct job *job)
 
         site_describe(&rows.each[i].key, entry);
         /* With this lead it is sure to have caused the most, or nearly. */
-        if (tally->late_lead > tally->wait / 3)
+        if (tally->late_lead > tally->wait / 3 && tally_unexplained(tally) < tally->blocked / 2)
             json_object_set_new(entry, "late_rank", json_integer((json_int_t)tally->late_rank));
         json_array_append_new(list, entry);
     }
@@ -153,19 +153,21 @@ static json_t *list_late_ranks(const struct job *job)
 json_t *summarise(const struct job *job)
 {
     const struct rows classes = rows_group(job->rows, BY_COLLECTIVE, NULL);
-    double wait = 0, transfer = 0, estimated = 0;
+    double wait = 0, transfer = 0, estimated = 0, unexplained = 0;
 
     for (const struct profile_row *row = classes.each; row < classes.each + classes.count; row++) {
         wait += tally_wait(&row->tally);
         transfer += tally_transfer(&row->tally);
         estimated += row->tally.blocked - row->tally.wait - row->tally.transfer;
+        unexplained += tally_unexplained(&row->tally);
     }
     free(classes.each);
 
     const char *limit = wait + transfer < LIMITING_SHARE * job->wall_ns * job->size
                             ? "not collectives"
-                        : transfer >= wait ? "transfer"
-                                           : "late rank";
+                        : unexplained > (wait + transfer) / 2 ? "unknown"
+                        : transfer >= wait                    ? "transfer"
+                                                              : "late rank";
     return json_pack("{s:i, s:f, s:o, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:o*}", "ranks",
                      (int)job->size, "wall_seconds", job->wall_ns * 1e-9, "wait_seconds",
                      mean_seconds(job, wait), "transfer_seconds", mean_seconds(job, transfer),

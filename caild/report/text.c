@@ -229,6 +229,12 @@ static void print_limit(const json_t *summary)
     const double caused = get_number(late, "share_of_waiting");
     struct words limit = words("%s", get_text(summary, "limit"));
 
+    if (strcmp(limit.text, "unknown") == 0) {
+        say("limit: unknown, as most time in collectives could not be split; a faster library "
+            "could gain at most %s",
+            percent(seconds_in(summary)).text);
+        return;
+    }
     if (strcmp(limit.text, "late rank") == 0)
         limit =
             words(caused * get_number(summary, "ranks") >= LATE_OVER_EVEN_SHARE

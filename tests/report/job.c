@@ -152,6 +152,16 @@ static void quick(void)
         printf("%d\n", *native_calls);
 }
 
+/* Only the first 1024 can be split, in which nobody is late. */
+static void broadcasts(void)
+{
+    for (int call = 0; call < 1100; call++) {
+        if (call >= 1100 - ROUNDS)
+            oversleep(DELAY_US);
+        MPI_Bcast(input, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+}
+
 static void taking_turns(void)
 {
     for (int round = 0; round < ROUNDS * size; round++) {
@@ -264,6 +274,7 @@ int main(int argc, char **argv)
         { "taking_turns", taking_turns },
         { "rejected", rejected },
         { "spare_room", spare_room },
+        { "broadcasts", broadcasts },
         { "few", few },
         { "exchanges", exchanges },
         { "alternating", alternating },

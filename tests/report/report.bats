@@ -212,3 +212,10 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     report '.native | map([.reason, .calls, .variable])' '[["too_large",20,"CAIL_ALLTOALL_BLOCK_MAX"]]'
     report .comparison.verdict '"no difference"'
 }
+
+@test "it blames no rank for slow calls that it could not split" {
+    start_daemon
+    on_one_node 2 "$JOB" broadcasts 0
+    report '[.limit, .sites[0].late_rank]' '["unknown",null]'
+    assert_contains "$(tail -n 1 errors)" 'limit: unknown, as'
+}
