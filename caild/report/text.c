@@ -19,7 +19,7 @@
 
 #define say(...) printf(PREFIX " %s\n", words(__VA_ARGS__).text)
 #define each_of_first(most, list, index, entry)                                                    \
-    for (size_t index = 0; index < (most) && ((entry) = json_array_get(list, index)); (index)++)
+    for (size_t index = 0; (index) < (most) && ((entry) = json_array_get(list, index)); (index)++)
 
 static double wall_seconds;
 

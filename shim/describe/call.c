@@ -110,7 +110,7 @@ __attribute__((always_inline)) static inline bool passes_untimed(struct passage 
 
 /* Make its @native_call. One that is not timed stays a tail call. */
 #define PASS(passage, native_call)                                                                 \
-    (passes_untimed(passage) ? native_call : ({                                                    \
+    (passes_untimed(passage) ? (native_call) : ({                                                  \
         const uint64_t began = clock_ticks();                                                      \
         const int result = native_call;                                                            \
         profile_add((passage).comm, (passage).collective, (passage).size,                          \

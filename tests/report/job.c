@@ -243,9 +243,9 @@ static void many_communicators(void)
 }
 
 #define TIMES_4(code) code code code code
+/* NOLINTNEXTLINE(readability-function-size) */
 static void many_sites(void)
 {
-    /* NOLINTNEXTLINE(readability-function-size) */
     for (int count = 1; count <= LARGE; count *= 8) {
         TIMES_4(TIMES_4(
             TIMES_4(TIMES_4(TIMES_4(MPI_Bcast(input, count, MPI_INT, 0, MPI_COMM_WORLD);)))))

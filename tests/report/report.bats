@@ -155,6 +155,7 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     assert_contains "$(on_node 0 cailctl metrics)" "cail_job_latest_rank_is_here$labels 0"
     assert_contains "$(on_node 1 cailctl metrics)" "cail_job_latest_rank_is_here$labels 1"
     touch stop
+    # shellcheck disable=SC2154 # start_job sets it
     wait "$job"
 
     on_node 0 cailctl jobs 5 --json >report.json
