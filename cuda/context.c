@@ -79,16 +79,29 @@ static int check_gpu(int ordinal, struct error *err)
     return 0;
 }
 
+static bool resolve(void *library, struct context *context)
+{
+    return (context->address_range = dlsym(library, "cuMemGetAddressRange_v2")) &&
+           (context->write_value = dlsym(library, "cuStreamWriteValue64_v2")) &&
+           (context->reserve = dlsym(library, "cuMemAddressReserve")) &&
+           (context->unreserve = dlsym(library, "cuMemAddressFree")) &&
+           (context->import = dlsym(library, "cuMemImportFromShareableHandle")) &&
+           (context->properties = dlsym(library, "cuMemGetAllocationPropertiesFromHandle")) &&
+           (context->release = dlsym(library, "cuMemRelease")) &&
+           (context->map = dlsym(library, "cuMemMap")) &&
+           (context->unmap = dlsym(library, "cuMemUnmap")) &&
+           (context->set_access = dlsym(library, "cuMemSetAccess"));
+}
+
 /* The runtime has loaded the library and keeps it. */
 static int find_driver(struct context *context, struct error *err)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    if (library) {
-        context->address_range = dlsym(library, "cuMemGetAddressRange_v2");
-        context->write_value = dlsym(library, "cuStreamWriteValue64_v2");
+    bool found = library && resolve(library, context);
+
+    if (library)
         dlclose(library);
-    }
-    if (!context->address_range || !context->write_value)
+    if (!found)
         return error_set(err, -ENODEV, "the NVIDIA driver is too old; caild needs 515 or later");
     return 0;
 }

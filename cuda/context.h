@@ -19,6 +19,14 @@ struct context {
     /* The runtime has no equivalent of these. Linking to them would tie the module to a driver. */
     __typeof__(cuMemGetAddressRange) *address_range;
     __typeof__(cuStreamWriteValue64) *write_value;
+    __typeof__(cuMemAddressReserve) *reserve;
+    __typeof__(cuMemAddressFree) *unreserve;
+    __typeof__(cuMemImportFromShareableHandle) *import;
+    __typeof__(cuMemGetAllocationPropertiesFromHandle) *properties;
+    __typeof__(cuMemRelease) *release;
+    __typeof__(cuMemMap) *map;
+    __typeof__(cuMemUnmap) *unmap;
+    __typeof__(cuMemSetAccess) *set_access;
 
     _Atomic uint64_t *finished;  /* pinned; the GPU writes each mark that it passes */
     _Atomic uint64_t next_query; /* when polling next asks the driver for errors */
@@ -45,3 +53,10 @@ int stream_transpose(struct context *context, const struct blocks *to, const str
                      size_t ranks, size_t bytes, struct error *err);
 int stream_mark(struct context *context, uint64_t *ret_mark, struct error *err);
 int stream_reached(struct context *context, uint64_t mark, struct error *err);
+int stream_wait(struct context *context, struct error *err);
+
+int vmm_reserve(struct context *context, size_t bytes, char **ret_address, struct error *err);
+int vmm_map(struct context *context, int fd, char *address, size_t bytes, struct error *err);
+int vmm_free(struct context *context, char *address, size_t mapped_bytes, size_t bytes,
+             struct error *err);
+int vmm_grant(struct context *context, char *address, size_t bytes, struct error *err);

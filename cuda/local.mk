@@ -10,6 +10,7 @@ cuda_cail_cuda_so_SOURCES = \
 	cuda/context.c cuda/context.h \
 	cuda/module.c cuda/module.h \
 	cuda/stream.c \
+	cuda/vmm.c \
 	proto/error.c proto/types.c
 cuda_cail_cuda_so_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 cuda_cail_cuda_so_CFLAGS = $(AM_CFLAGS) -fPIC -fvisibility=hidden

@@ -36,12 +36,9 @@ static int map(struct context *context, const uint8_t handle[64], char **ret_add
 
 static int unmap(struct context *context, char *address, struct error *err)
 {
-    cudaError_t status = cudaSetDevice(context->ordinal);
-    if (status == cudaSuccess)
-        status = cudaStreamSynchronize(context->stream);
-    if (status == cudaSuccess)
-        status = cudaIpcCloseMemHandle(address);
-    return context_check(context, status, "close a CUDA IPC handle", err);
+    return stream_wait(context, err)
+               ?: context_check(context, cudaIpcCloseMemHandle(address), "close a CUDA IPC handle",
+                                err);
 }
 
 static int register_host(struct context *context, void *base, size_t bytes, struct error *err)
@@ -84,6 +81,11 @@ __attribute__((visibility("default"))) const struct cuda_module cail_cuda_module
     .can_access_peer = can_access_peer,
     .map = map,
     .unmap = unmap,
+    .vmm_reserve = vmm_reserve,
+    .vmm_map = vmm_map,
+    .vmm_free = vmm_free,
+    .vmm_grant = vmm_grant,
+    .wait = stream_wait,
     .register_host = register_host,
     .unregister_host = unregister_host,
     .allocate = allocate,

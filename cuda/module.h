@@ -9,7 +9,7 @@
 
 #define CUDA_MODULE_FILE "cail-cuda.so"
 #define CUDA_MODULE_SYMBOL "cail_cuda_module"
-#define CUDA_MODULE_VERSION 3
+#define CUDA_MODULE_VERSION 4
 #define CUDA_RANKS_MAX 1024
 
 /* A context on one GPU, with one stream. */
@@ -36,6 +36,19 @@ struct cuda_module {
                size_t *ret_bytes, struct error *err);
     /* Waits for the work queued so far. */
     int (*unmap)(struct context *context, char *address, struct error *err);
+
+    /*
+     * VMM memory: a range of addresses, whose start is filled with parts that lie on this GPU. A
+     * part's @fd stays the caller's. Freeing waits for the work queued so far, as wait() does.
+     */
+    int (*vmm_reserve)(struct context *context, size_t bytes, char **ret_address,
+                       struct error *err);
+    int (*vmm_map)(struct context *context, int fd, char *address, size_t bytes, struct error *err);
+    int (*vmm_free)(struct context *context, char *address, size_t mapped_bytes, size_t bytes,
+                    struct error *err);
+    /* Let @context use a peer's, at the same address. */
+    int (*vmm_grant)(struct context *context, char *address, size_t bytes, struct error *err);
+    int (*wait)(struct context *context, struct error *err);
 
     /* For every GPU, until @context is closed. */
     int (*register_host)(struct context *context, void *base, size_t bytes, struct error *err);

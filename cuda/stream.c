@@ -161,3 +161,10 @@ int stream_reached(struct context *context, uint64_t mark, struct error *err)
         status = cudaStreamQuery(context->stream);
     return status == cudaErrorNotReady ? 0 : context_check(context, status, "run a kernel", err);
 }
+
+int stream_wait(struct context *context, struct error *err)
+{
+    return context_enter(context, err)
+               ?: context_check(context, cudaStreamSynchronize(context->stream), "wait for the GPU",
+                                err);
+}

@@ -255,6 +255,7 @@ void cail_group_set_stream(struct cail_group *group, void *stream);
  * before the work that follows. It matches a non-blocking call. Until its queued calls have run, a
  * group takes only further ones, on the same stream. CUDA may run one at a time for all streams, so
  * all ranks must reach those of different groups in the same order, as on a single stream.
+ * The first in a context loads a kernel, which may wait for the GPU.
  * On failure nothing has happened, and this rank can still make the call with cail_start():
  *   -EXDEV  the daemon cannot map a buffer; or the call has no data, uneven blocks or CAIL_AVG
  *   -EIO    CUDA refused, as while the stream is being captured
@@ -264,9 +265,17 @@ int cail_enqueue(struct cail_group *group, const struct cail_call *call, void *s
 
 /*
  * Block until @queued has run, and return the collective's result. Any thread may call this. After
- * a failure the stream stands still, so that the caller can supply the result from another stream.
+ * a failure the stream stands still, so that the caller can supply the result. If the group's
+ * timeout then passes with neither a copy nor the release, the stream's CUDA context fails.
  */
 int cail_queued_wait(struct cail_queued *queued);
+
+/*
+ * After a failure, copy from a buffer of @queued to host memory, or from there to its receive
+ * buffer. One thread at a time. It makes no call into CUDA, and nor should the caller until the
+ * release: a thread that waits for the stream can keep others out of the driver. -EINVAL, -EIO.
+ */
+int cail_queued_copy(struct cail_queued *queued, void *to, const void *from, size_t bytes);
 
 /* Release @queued, and let its stream go on whatever the result. */
 void cail_queued_release(struct cail_queued *queued);

@@ -150,6 +150,7 @@ int cail_connect(const char *socket_path, struct cail_client **ret_client)
     client->doorbell = -1;
     client->owner = pthread_self();
     pthread_mutex_init(&client->lock, NULL);
+    pthread_mutex_init(&client->exports.lock, NULL);
 
     int r = open_socket(client, socket_path, &err);
     if (r == 0)
@@ -219,15 +220,15 @@ void cail_disconnect(struct cail_client *client)
     free(client);
 }
 
-int client_call(struct cail_client *client, struct message *message, struct message_fds *ret_fds,
-                struct error *err)
+int client_call(struct cail_client *client, struct message *message, const struct message_fds *sent,
+                struct message_fds *ret_fds, struct error *err)
 {
     struct message_fds fds;
     bool slow = message->kind == MESSAGE_OPEN || message->kind == MESSAGE_EXPORT;
 
     if (client->lost)
         return error_set(err, -ENOTCONN, "the daemon has stopped answering; see its log");
-    int r = message_call(client->socket, message, NULL, &fds,
+    int r = message_call(client->socket, message, sent, &fds,
                          client->timeout_ns + (slow ? SLOW_REPLY_NS : 0), err);
     if (r == -EMFILE)
         return r;

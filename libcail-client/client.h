@@ -53,13 +53,14 @@ struct cail_client {
     /* Of the group in which the window's last call has failed; see window.h. */
     struct control_block *_Atomic window_holder;
 
+    struct exports exports;
+
     pthread_mutex_t lock; /* guards the socket and the rest */
     LIST_HEAD(, local_peer) peers;
     struct pin *control_pins[CONTROL_BLOCKS_MAX / CONTROL_BLOCKS_IN_PIN];
     uint16_t *vacated_control_blocks; /* CONTROL_BLOCKS_MAX */
     uint32_t vacated_count, control_blocks_made;
     uint32_t outboxes_reserved; /* a bit each */
-    struct exports exports;
 };
 
 struct landmark;
@@ -70,8 +71,8 @@ bool client_find_library(struct landmark *ret_library);
 void client_ref(struct cail_client *client);
 
 /* One request and its reply, whose refusal becomes the result. The caller holds the lock. */
-int client_call(struct cail_client *client, struct message *message, struct message_fds *ret_fds,
-                struct error *err);
+int client_call(struct cail_client *client, struct message *message, const struct message_fds *sent,
+                struct message_fds *ret_fds, struct error *err);
 
 /* Send a message that has no reply. */
 void client_tell(struct cail_client *client, const struct message *message);

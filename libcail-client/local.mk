@@ -52,7 +52,9 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/memory/driver.c libcail-client/memory/driver.h \
 	libcail-client/memory/exports.c libcail-client/memory/exports.h \
 	libcail-client/memory/heap.c libcail-client/memory/heap.h \
+	libcail-client/memory/hold.c libcail-client/memory/hold.h \
 	libcail-client/memory/program_memory.c libcail-client/memory/program_memory.h \
+	libcail-client/memory/vmm.c libcail-client/memory/vmm.h \
 	libcail-client/profile/part.c \
 	libcail-client/profile/report.c \
 	libcail-client/profile/timeline.c libcail-client/profile/timeline.h \

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "libcail-client/group/group.h"
-#include "libcail-client/memory/device.h"
+#include "libcail-client/memory/exports.h"
 #include "proto/shm/counters.h"
 
 struct buffer {
@@ -14,6 +14,7 @@ struct buffer {
     struct block block; /* in this region, which other ranks map whole */
     bool unasked;       /* shared by the malloc heap, not at the program's request */
     struct located where;
+    struct exported exported; /* only in a queued call, which acquires it beforehand */
 };
 
 struct operation {

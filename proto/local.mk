@@ -18,6 +18,7 @@ proto_libproto_la_SOURCES = \
 	proto/value.c proto/value.h \
 	proto/shm/control_block.h \
 	proto/shm/counters.h \
+	proto/shm/device_slots.h \
 	proto/shm/futex.h \
 	proto/shm/progress.h \
 	proto/shm/segment.c proto/shm/segment.h

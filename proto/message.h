@@ -10,15 +10,16 @@
 
 #include "cail-types.h"
 #include "proto/error.h"
+#include "proto/shm/device_slots.h"
 #include "proto/signed_address.h"
 
 #define DEFAULT_SOCKET "/run/cail/cail.sock"
 #define MESSAGE_MAGIC 0x4c494143U /* "CAIL" */
-#define MESSAGE_VERSION 7
+#define MESSAGE_VERSION 8
 #define MESSAGE_FDS_MAX 2
 #define JOB_LABEL_MAX 64
 #define SLURM_ID_MAX 24
-#define DEVICE_SLOTS 64
+#define VMM_BYTES_MAX (UINT64_C(64) << 30) /* in one device slot */
 
 enum message_kind {
     MESSAGE_HELLO = 1,  /* + segment and heap; the reply is @welcome + the doorbell */
@@ -33,13 +34,17 @@ enum message_kind {
     MESSAGE_NOTICES, /* once; the reply carries a pipe: see segment_header.armed */
 };
 
-/* A CUDA allocation, as its owner describes it. The handle is a secret. */
+/*
+ * A CUDA allocation, as its owner describes it. The handle is a secret. VMM memory has none: its
+ * parts follow one another, each in a message of its own that carries the part's descriptor.
+ */
 struct device_export {
     uint8_t uuid[16];
     uint8_t handle[64];
     uint64_t bytes;
     uint32_t slot; /* below DEVICE_SLOTS; replaces what was there */
     uint32_t reserved;
+    uint64_t part_offset, part_bytes; /* both 0 with a handle */
 };
 
 /* For cailctl, and nothing more: identity comes from the socket. */

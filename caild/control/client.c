@@ -218,6 +218,20 @@ static int open_notices(struct client *client, struct error *err)
     return 0;
 }
 
+static void take_export(struct client *client, const struct message *request,
+                        struct message_fds *fds)
+{
+    struct segment_header *header = segment_header(&client->memory.shared.segment);
+    struct error err;
+
+    int r =
+        gpu_client_export(client->memory.gpu, &request->export, fds, header->device_users, &err);
+    if (r < 0)
+        client_reply_status(client, MESSAGE_EXPORT, r, &err);
+    else
+        client->deferred = MESSAGE_EXPORT; /* until clients_follow_up() */
+}
+
 /* A failure ends the connection; a refusal that the client can live with is a reply. */
 static int handle(struct client *client, const struct message *request, struct message_fds *fds,
                   struct error *err)
@@ -253,14 +267,9 @@ static int handle(struct client *client, const struct message *request, struct m
         return 0;
     case MESSAGE_NOTICES:
         return open_notices(client, err);
-    case MESSAGE_EXPORT: {
-        int r = gpu_client_export(client->memory.gpu, &request->export, err);
-        if (r < 0)
-            client_reply_status(client, MESSAGE_EXPORT, r, err);
-        else
-            client->deferred = MESSAGE_EXPORT; /* until clients_follow_up() */
+    case MESSAGE_EXPORT:
+        take_export(client, request, fds);
         return 0;
-    }
     default:
         return error_set(err, -EBADMSG, "unknown request %u", request->kind);
     }

@@ -1,6 +1,7 @@
 /*
  * The cache of clients' allocations. A buffer keeps its handle for as long as it fills a slot, but
- * is mapped only while calls use it. Only the mapper adds buffers to the list and removes them.
+ * is mapped only while calls use it. VMM memory is mapped once: see device_slots.h. Only the mapper
+ * adds buffers to the list and removes them.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -10,14 +11,30 @@
 #include "caild/gpu/internal.h"
 #include "proto/clock.h"
 
-void gpu_unmap(struct gpu *gpu, char *address)
+void gpu_unmap(struct gpu *gpu, const struct gpu_buffer *buffer, char *address)
 {
     struct gpus *gpus = gpu->gpus;
     struct error err;
+    int r;
 
     pthread_mutex_unlock(&gpus->lock);
-    gpus_log_failure(gpus, gpus->cuda->unmap(gpu->context, address, &err), &err);
+    if (!buffer->vmm)
+        r = gpus->cuda->unmap(gpu->context, address, &err);
+    else if (gpu == buffer->gpu)
+        r = gpus->cuda->vmm_free(gpu->context, address, buffer->bytes - buffer->missing_bytes,
+                                 buffer->bytes, &err);
+    else
+        r = gpus->cuda->wait(gpu->context, &err); /* Its access ends with the range. */
+    gpus_log_failure(gpus, r, &err);
     pthread_mutex_lock(&gpus->lock);
+}
+
+/* With the lock. If this says so, the buffer must be unmapped. */
+static bool claim_for_unmapping(struct gpu_buffer *buffer)
+{
+    return buffer->address && !buffer->pins &&
+           (!buffer->users ||
+            atomic_compare_exchange_strong(buffer->users, &(uint32_t){ 0 }, DEVICE_SLOT_EMPTIED));
 }
 
 /* As gpu_unmap(). Whoever pins the buffer meanwhile finds no address, and waits for map_lock. */
@@ -27,7 +44,7 @@ static void unmap(struct gpu_buffer *buffer)
 
     buffer->address = NULL;
     peers_unmap(buffer);
-    gpu_unmap(buffer->gpu, address);
+    gpu_unmap(buffer->gpu, buffer, address);
 }
 
 /* With map_lock. Close every mapping of @uid that no call is using; false if there was none. */
@@ -38,7 +55,7 @@ static bool make_room(struct gpus *gpus, uid_t uid)
 
     pthread_mutex_lock(&gpus->lock);
     LIST_FOREACH(buffer, &gpus->buffers, link) {
-        if (buffer->uid == uid && buffer->address && !buffer->pins) {
+        if (buffer->uid == uid && claim_for_unmapping(buffer)) {
             unmap(buffer);
             any = true;
         }
@@ -67,26 +84,45 @@ int buffers_check_limit(struct gpus *gpus, uid_t uid, uint64_t more, struct erro
                      uid, mapped >> 20, more >> 20, limit >> 20);
 }
 
-/* With map_lock. The size that the client claimed only saves opening what is clearly too large. */
-static int map(struct gpu_buffer *buffer, struct error *err)
+static int open_handle(const struct gpu_buffer *buffer, char **ret_address, size_t *ret_bytes,
+                       struct error *err)
 {
     struct gpus *gpus = buffer->gpu->gpus;
     struct context *context = buffer->gpu->context;
-    char *address;
-    size_t bytes;
 
-    int r = buffers_check_limit(gpus, buffer->uid, buffer->bytes, err);
+    int r = gpus_check(gpus, gpus->cuda->map(context, buffer->handle, ret_address, ret_bytes, err),
+                       err);
     if (r < 0)
         return r;
-    r = gpus_check(gpus, gpus->cuda->map(context, buffer->handle, &address, &bytes, err), err);
-    if (r < 0)
-        return r;
-    r = buffers_check_limit(gpus, buffer->uid, bytes, err);
+    r = buffers_check_limit(gpus, buffer->uid, *ret_bytes, err);
     if (r < 0) {
         struct error ignored;
-        gpus_check(gpus, gpus->cuda->unmap(context, address, &ignored), &ignored);
-        return r;
+        gpus_check(gpus, gpus->cuda->unmap(context, *ret_address, &ignored), &ignored);
     }
+    return r;
+}
+
+static int reserve(const struct gpu_buffer *buffer, char **ret_address, struct error *err)
+{
+    struct gpus *gpus = buffer->gpu->gpus;
+
+    return gpus_check(
+        gpus, gpus->cuda->vmm_reserve(buffer->gpu->context, buffer->bytes, ret_address, err), err);
+}
+
+/* With map_lock. The size that the client claimed for a handle only saves opening it in vain. */
+static int map(struct gpu_buffer *buffer, struct error *err)
+{
+    struct gpus *gpus = buffer->gpu->gpus;
+    char *address = NULL;
+    size_t bytes = buffer->bytes;
+
+    int r = buffers_check_limit(gpus, buffer->uid, bytes, err);
+    if (r == 0)
+        r = buffer->vmm ? reserve(buffer, &address, err)
+                        : open_handle(buffer, &address, &bytes, err);
+    if (r < 0)
+        return r;
 
     pthread_mutex_lock(&gpus->lock);
     buffer->address = address;
@@ -105,6 +141,8 @@ int buffer_new(struct gpu *gpu, uid_t uid, const struct device_export *export,
     if (!buffer)
         return error_set(err, -ENOMEM, "out of memory for a device buffer");
     *buffer = (struct gpu_buffer){ .gpu = gpu, .uid = uid, .bytes = export->bytes };
+    buffer->vmm = export->part_bytes > 0;
+    buffer->missing_bytes = buffer->vmm ? buffer->bytes : 0;
     memcpy(buffer->handle, export->handle, sizeof(buffer->handle));
 
     /*
@@ -128,11 +166,42 @@ int buffer_new(struct gpu *gpu, uid_t uid, const struct device_export *export,
     return r;
 }
 
+int buffer_add_part(struct gpu_buffer *buffer, const struct device_export *export, int fd,
+                    struct error *err)
+{
+    static const char *const misfit = "a part of device memory does not continue its slot's range";
+
+    if (!buffer)
+        return error_set(err, -EINVAL, "%s", misfit);
+    struct gpus *gpus = buffer->gpu->gpus;
+    int r;
+
+    pthread_mutex_lock(&gpus->map_lock);
+    if (!buffer->address || export->part_offset != buffer->bytes - buffer->missing_bytes ||
+        export->part_bytes > buffer->missing_bytes)
+        r = error_set(err, -EINVAL, "%s", misfit);
+    else
+        r = gpus_check(gpus,
+                       gpus->cuda->vmm_map(buffer->gpu->context, fd,
+                                           buffer->address + export->part_offset,
+                                           export->part_bytes, err),
+                       err);
+    if (r == 0) {
+        pthread_mutex_lock(&gpus->lock);
+        buffer->missing_bytes -= export->part_bytes;
+        buffer->used_at = clock_now();
+        pthread_mutex_unlock(&gpus->lock);
+    }
+    pthread_mutex_unlock(&gpus->map_lock);
+    return r;
+}
+
 void buffer_abandon(struct gpu_buffer *buffer)
 {
     if (!buffer)
         return;
     buffer->abandoned = true;
+    buffer->users = NULL;
     mapper_wake(buffer->gpu->gpus);
 }
 
@@ -146,7 +215,7 @@ void buffers_sweep(struct gpus *gpus, uint64_t idle_ns)
             continue;
 
         bool abandoned = buffer->abandoned;
-        if (buffer->address && (abandoned || clock_now() - buffer->used_at >= idle_ns))
+        if ((abandoned || clock_now() - buffer->used_at >= idle_ns) && claim_for_unmapping(buffer))
             unmap(buffer);
         if (abandoned) {
             buffer->gpu->buffers--;
@@ -180,6 +249,8 @@ int gpu_pin(struct gpu_client *client, uint32_t slot, uint64_t offset, uint64_t 
     pthread_mutex_lock(&client->gpus->lock);
     struct gpu_buffer *buffer = slot < DEVICE_SLOTS ? client->slots[slot] : NULL;
     bool mapped = buffer && buffer->address;
+    if (buffer && buffer->vmm && (!mapped || buffer->missing_bytes > 0))
+        buffer = NULL;
     if (buffer)
         buffer->pins++;
     pthread_mutex_unlock(&client->gpus->lock);

@@ -49,7 +49,7 @@ enum gpu_path {
 struct gpus_report {
     unsigned in_use; /* GPUs with a context */
     uint64_t mapped_bytes;
-    uint64_t opens;    /* of IPC handles */
+    uint64_t opens;    /* of IPC handles, and of ranges of VMM memory */
     uint64_t launches; /* of kernels */
     unsigned known;    /* GPUs that have ever had a context */
     struct {
@@ -66,9 +66,12 @@ void gpu_client_free(struct gpu_client *client);
 /* Mapped bytes, and a bit for each gpu_index() on which the client has exported memory. */
 void gpu_client_usage(struct gpu_client *client, uint64_t *ret_bytes, uint32_t *ret_gpus);
 
-/* Start opening @export, without blocking. One at a time for a client. */
+/*
+ * Start opening @export, without blocking. One at a time for a client. A part's descriptor is taken
+ * out of @fds. @users are the words of device_slots.h, and must last until the client is freed.
+ */
 int gpu_client_export(struct gpu_client *client, const struct device_export *export,
-                      struct error *err);
+                      struct message_fds *fds, _Atomic uint32_t *users, struct error *err);
 /* -EINPROGRESS, or the verdict. -ENODEV: this daemon will serve no memory of that GPU. */
 int gpu_client_export_verdict(struct gpu_client *client, struct error *err);
 

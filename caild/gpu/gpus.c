@@ -1,5 +1,6 @@
 /* The set of GPUs and its clients: the part that the control plane calls. Nothing here blocks. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -127,6 +128,13 @@ struct gpu_client *gpu_client_new(struct gpus *gpus, uid_t uid, pid_t pid)
     return client;
 }
 
+/* With the lock. */
+static void empty_slot(struct gpu_client *client, uint32_t slot)
+{
+    buffer_abandon(client->slots[slot]);
+    client->slots[slot] = NULL;
+}
+
 void gpu_client_free(struct gpu_client *client)
 {
     if (!client)
@@ -135,7 +143,7 @@ void gpu_client_free(struct gpu_client *client)
 
     pthread_mutex_lock(&gpus->lock);
     for (unsigned slot = 0; slot < DEVICE_SLOTS; slot++)
-        buffer_abandon(client->slots[slot]);
+        empty_slot(client, slot);
     if (client->verdict == -EINPROGRESS)
         client->abandoned = true;
     else
@@ -168,8 +176,8 @@ static int queue_export(struct gpu_client *client, const struct device_export *e
     if (r < 0)
         return error_set(err, r, "cannot start the thread for GPUs: %s", strerror(-r));
 
-    buffer_abandon(client->slots[export->slot]);
-    client->slots[export->slot] = NULL;
+    if (export->part_offset == 0)
+        empty_slot(client, export->slot);
     client->export = *export;
     client->verdict = -EINPROGRESS;
     TAILQ_INSERT_TAIL(&client->gpus->exports, client, link);
@@ -177,14 +185,25 @@ static int queue_export(struct gpu_client *client, const struct device_export *e
 }
 
 int gpu_client_export(struct gpu_client *client, const struct device_export *export,
-                      struct error *err)
+                      struct message_fds *fds, _Atomic uint32_t *users, struct error *err)
 {
+    const bool is_part = export->part_bytes > 0;
+
     if (export->slot >= DEVICE_SLOTS)
         return error_set(err, -EINVAL, "device slot %u is not below %u", export->slot,
                          DEVICE_SLOTS);
+    if (fds->count != is_part || (!is_part && export->part_offset > 0))
+        return error_set(err, -EINVAL, "an export needs a handle, or a part and its descriptor");
+    if (is_part && export->bytes > VMM_BYTES_MAX)
+        return error_set(err, -EINVAL, "a range of VMM memory is over %" PRIu64 " GiB",
+                         VMM_BYTES_MAX >> 30);
 
     pthread_mutex_lock(&client->gpus->lock);
     int r = queue_export(client, export, err);
+    if (r == 0 && is_part) {
+        client->users = users;
+        client->part = fds->fd[--fds->count];
+    }
     pthread_mutex_unlock(&client->gpus->lock);
     return r;
 }

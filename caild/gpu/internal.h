@@ -28,6 +28,9 @@ struct gpu_buffer {
     uint8_t handle[64];
     char *address; /* NULL while it is not mapped */
     size_t bytes;
+    bool vmm;                /* it has parts in place of a handle, and cannot be mapped again */
+    size_t missing_bytes;    /* of the parts that have yet to come */
+    _Atomic uint32_t *users; /* the slot's word, while VMM memory is in one */
     unsigned pins;
     uint32_t tried_by; /* a bit for each other GPU that has opened this mapping, or failed to */
     char *on_peer[GPU_MAX]; /* and its address there, or NULL */
@@ -41,7 +44,9 @@ struct gpu_client {
     uid_t uid;
     pid_t pid;
     struct gpu_buffer *slots[DEVICE_SLOTS];
+    _Atomic uint32_t *users;
     struct device_export export;
+    int part; /* its descriptor, if it has part_bytes */
     int verdict;
     struct error why;
     bool abandoned; /* freed during an export, so the mapper frees it */
@@ -103,11 +108,14 @@ void contexts_sweep(struct gpus *gpus, uint64_t idle_ns);
 
 /* -EDQUOT if @uid may not map @more bytes. */
 int buffers_check_limit(struct gpus *gpus, uid_t uid, uint64_t more, struct error *err);
-/* With map_lock and the lock. Drops the latter for a while. */
-void gpu_unmap(struct gpu *gpu, char *address);
+/* Undo a mapping of @buffer for @gpu. With map_lock and the lock. Drops the latter for a while. */
+void gpu_unmap(struct gpu *gpu, const struct gpu_buffer *buffer, char *address);
 /* For the mapper: a mapped buffer that is in no slot yet. */
 int buffer_new(struct gpu *gpu, uid_t uid, const struct device_export *export,
                struct gpu_buffer **ret_buffer, struct error *err);
+/* For the mapper: map the part that @export describes, if it is the next of @buffer, or NULL. */
+int buffer_add_part(struct gpu_buffer *buffer, const struct device_export *export, int fd,
+                    struct error *err);
 /* With the lock. Takes NULL. */
 void buffer_abandon(struct gpu_buffer *buffer);
 /* For the mapper: unmap what has been idle for @idle_ns, and free what was abandoned. */

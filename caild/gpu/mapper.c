@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "caild/gpu/internal.h"
 #include "proto/clock.h"
@@ -12,30 +13,49 @@
 /* Long enough for the next job of a script to find the context still there. */
 #define CONTEXT_IDLE_NS (2 * NS_PER_S)
 
-static int open_export(const struct gpu_client *client, struct gpu_buffer **ret_buffer,
+/* *buffer is what the slot holds, and then what the export has made, even if it fails. */
+static int open_export(const struct gpu_client *client, struct gpu_buffer **buffer,
                        struct error *err)
 {
+    const struct device_export *export = &client->export;
     struct gpu *gpu;
+    int r = 0;
+
     if (gpus_broken(client->gpus, err))
         return -EIO;
-    int r = contexts_get(client, &gpu, err);
-    return r < 0 ? r : buffer_new(gpu, client->uid, &client->export, ret_buffer, err);
+    if (export->part_offset == 0)
+        r = contexts_get(client, &gpu, err) ?: buffer_new(gpu, client->uid, export, buffer, err);
+    if (r == 0 && export->part_bytes > 0)
+        r = buffer_add_part(*buffer, export, client->part, err);
+    return r;
 }
 
 static void serve_export(struct gpus *gpus, struct gpu_client *client)
 {
-    struct gpu_buffer *buffer = NULL;
     struct error why = { "" };
+
+    /* Only this thread frees buffers. */
+    pthread_mutex_lock(&gpus->lock);
+    struct gpu_buffer *buffer = client->slots[client->export.slot];
+    pthread_mutex_unlock(&gpus->lock);
+
     int verdict = open_export(client, &buffer, &why);
+    if (client->export.part_bytes > 0)
+        close(client->part);
     if (verdict < 0)
         gpus_warn_of_staging(gpus, client->uid, &why);
 
     pthread_mutex_lock(&gpus->lock);
     TAILQ_REMOVE(&gpus->exports, client, link);
-    if (client->abandoned) {
+    if (client->abandoned || verdict < 0) {
         buffer_abandon(buffer);
+        buffer = NULL;
+    }
+    if (client->abandoned) {
         free(client);
     } else {
+        if (buffer && buffer->vmm)
+            buffer->users = &client->users[client->export.slot];
         client->slots[client->export.slot] = buffer;
         client->verdict = verdict;
         client->why = why;

@@ -1,6 +1,7 @@
 /*
  * A buffer's mappings on other GPUs than its own. CUDA maps a handle only for the context that
- * opens it, so each GPU that works on the buffer opens it too.
+ * opens it, so each GPU that works on the buffer opens it too. VMM memory has one address,
+ * to which each is given access.
  */
 #include <errno.h>
 
@@ -37,10 +38,11 @@ static void open_on_peer(struct gpu_buffer *buffer, struct gpu *peer)
 {
     struct gpus *gpus = peer->gpus;
     struct error err;
-    char *address = NULL;
-    size_t bytes = 0;
+    char *address = buffer->address;
+    size_t bytes = buffer->bytes;
 
-    int r = gpus->cuda->map(peer->context, buffer->handle, &address, &bytes, &err);
+    int r = buffer->vmm ? gpus->cuda->vmm_grant(peer->context, address, bytes, &err)
+                        : gpus->cuda->map(peer->context, buffer->handle, &address, &bytes, &err);
     /* Ranges were checked against the first mapping, and a fault is fatal. */
     if (r == 0 && bytes < buffer->bytes)
         r = gpus->cuda->unmap(peer->context, address, &err)
@@ -90,7 +92,7 @@ static void unmap_on(struct gpu_buffer *buffer, uint32_t peers)
         buffer->tried_by &= ~bit_of(peer);
         buffer->on_peer[gpu_index(peer)] = NULL;
         if (address)
-            gpu_unmap(peer, address);
+            gpu_unmap(peer, buffer, address);
     }
 }
 

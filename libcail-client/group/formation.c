@@ -144,7 +144,7 @@ static int ask_daemon(struct cail_formation *f, struct message *message)
 
     message->control = f->group->control_index;
     pthread_mutex_lock(&client->lock);
-    int r = client_call(client, message, NULL, &f->err);
+    int r = client_call(client, message, NULL, NULL, &f->err);
     pthread_mutex_unlock(&client->lock);
     return r;
 }

@@ -41,7 +41,7 @@ static int fetch_descriptors(struct cail_group *group, struct local_peer *peer, 
     message_init(&message, MESSAGE_LOCAL_PEER);
     message.control = group->control_index;
     message.local_peer.client = peer->id;
-    int r = client_call(group->client, &message, &fds, err);
+    int r = client_call(group->client, &message, NULL, &fds, err);
     if (r == 0 && fds.count != 2)
         r = error_set(err, -EBADMSG, "the daemon sent no shared memory");
     if (r != 0) {

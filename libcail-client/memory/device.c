@@ -46,7 +46,7 @@ bool device_holds(const void *address)
     return where.residence > RESIDENCE_PINNED;
 }
 
-static int check(int status, const char *what, struct error *err)
+int device_check(int status, const char *what, struct error *err)
 {
     const char *text = NULL;
     if (status == 0)
@@ -56,19 +56,13 @@ static int check(int status, const char *what, struct error *err)
                      status);
 }
 
-/* What enter() changed, for leave() to undo. */
-struct visit {
-    int device;
-    bool retained, pushed;
-};
-
 /* Memory without a context takes the thread's, if that is on its GPU, else the primary one. */
-static int enter(const struct located *where, struct visit *visit)
+int device_enter(const struct located *where, struct device_visit *visit)
 {
     void *context = where->context;
     int current;
 
-    *visit = (struct visit){ 0 };
+    *visit = (struct device_visit){ 0 };
     int status = cuda_driver.device_get(&visit->device, where->ordinal < 0 ? 0 : where->ordinal);
     if (status == 0 && !context) {
         if (cuda_driver.context_device(&current) == 0 && current == visit->device)
@@ -82,7 +76,7 @@ static int enter(const struct located *where, struct visit *visit)
     return status;
 }
 
-static void leave(const struct visit *visit)
+void device_leave(const struct device_visit *visit)
 {
     void *popped;
     if (visit->pushed)
@@ -93,15 +87,15 @@ static void leave(const struct visit *visit)
 
 int device_synchronize(const struct located *where, struct error *err)
 {
-    struct visit visit;
-    int status = enter(where, &visit);
+    struct device_visit visit;
+    int status = device_enter(where, &visit);
     if (status == 0)
         status = cuda_driver.stream_synchronize(where->stream ?: STREAM_LEGACY);
     if (status == 0 && !where->stream)
         status = cuda_driver.stream_synchronize(STREAM_PER_THREAD);
-    leave(&visit);
-    return check(status, where->stream ? "wait for the stream" : "wait for the default streams",
-                 err);
+    device_leave(&visit);
+    return device_check(
+        status, where->stream ? "wait for the stream" : "wait for the default streams", err);
 }
 
 /* Unlike a host function, a callback is called even if the stream fails. */
@@ -109,12 +103,12 @@ int device_call_back(const struct located *where, uintptr_t stream,
                      void (*callback)(uintptr_t stream, int status, void *arg), void *arg,
                      struct error *err)
 {
-    struct visit visit;
-    int status = enter(where, &visit);
+    struct device_visit visit;
+    int status = device_enter(where, &visit);
     if (status == 0)
         status = cuda_driver.add_callback(stream, callback, arg, 0);
-    leave(&visit);
-    return check(status, "queue a call on the stream", err);
+    device_leave(&visit);
+    return device_check(status, "queue a call on the stream", err);
 }
 
 bool device_uses_mps(const struct located *where)
@@ -127,27 +121,27 @@ bool device_uses_mps(const struct located *where)
 
 void device_pin(const struct located *where, void *base, size_t bytes)
 {
-    struct visit visit;
+    struct device_visit visit;
 
-    if (enter(where, &visit) == 0)
+    if (device_enter(where, &visit) == 0)
         cuda_driver.host_register(base, bytes, REGISTER_PORTABLE);
-    leave(&visit);
+    device_leave(&visit);
 }
 
 int device_describe(const struct located *where, struct device_export *ret_export,
                     struct error *err)
 {
     struct device_export export = { .bytes = where->bytes, .slot = ret_export->slot };
-    struct visit visit;
-    int status = enter(where, &visit);
+    struct device_visit visit;
+    int status = device_enter(where, &visit);
     if (status == 0)
         status = cuda_driver.device_uuid(export.uuid, visit.device);
-    if (status == 0)
+    if (status == 0 && where->residence == RESIDENCE_EXPORTABLE)
         status = cuda_driver.ipc_handle(export.handle, where->base);
-    leave(&visit);
+    device_leave(&visit);
     if (status == 0)
         *ret_export = export;
-    return check(status, "export device memory", err);
+    return device_check(status, "export device memory", err);
 }
 
 static bool is_pitch(size_t stride, size_t bytes)
@@ -183,12 +177,12 @@ int device_copy(const struct located *where, void *to, size_t to_stride, const v
         return 0;
 
     const uintptr_t stream = where->stream ?: STREAM_LEGACY;
-    struct visit visit;
-    int status = enter(where, &visit);
+    struct device_visit visit;
+    int status = device_enter(where, &visit);
     if (status == 0)
         status = start_copy(to, to_stride, from, from_stride, bytes, count, stream);
     if (status == 0)
         status = cuda_driver.stream_synchronize(stream);
-    leave(&visit);
-    return check(status, "copy device memory", err);
+    device_leave(&visit);
+    return device_check(status, "copy device memory", err);
 }

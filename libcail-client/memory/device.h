@@ -12,7 +12,7 @@ enum residence {
     RESIDENCE_HOST,       /* unknown to CUDA */
     RESIDENCE_PINNED,     /* host memory that a stream may still be writing */
     RESIDENCE_EXPORTABLE, /* device memory that CUDA IPC may be able to share */
-    RESIDENCE_OPAQUE,     /* managed, pool or VMM memory, which is staged */
+    RESIDENCE_OPAQUE,     /* managed, pool or VMM memory, which is staged; but see vmm.h */
 };
 
 struct located {
@@ -26,7 +26,20 @@ struct located {
     uintptr_t stream; /* that orders its use; 0, as device_locate() leaves it, for the defaults */
 };
 
-/* All of these are thread-safe and leave the thread's current context as it was. */
+/* What device_enter() changed, for device_leave() to undo, even after a failure. */
+struct device_visit {
+    int device;
+    bool retained, pushed;
+};
+
+/* Make the memory's context the thread's. Returns the driver's status. */
+int device_enter(const struct located *where, struct device_visit *visit);
+void device_leave(const struct device_visit *visit);
+
+/* 0 for a @status of 0. Else words @err as "cannot @what: ..." and returns -EIO. */
+int device_check(int status, const char *what, struct error *err);
+
+/* The rest are thread-safe and leave the thread's current context as it was. */
 
 void device_locate(const void *address, struct located *ret_where);
 
@@ -47,7 +60,7 @@ bool device_uses_mps(const struct located *where);
 /* Try to pin host memory, which makes copies quicker. It stays valid if the context ends. */
 void device_pin(const struct located *where, void *base, size_t bytes);
 
-/* Fill in all but the slot. */
+/* Fill in all but the slot and the part. */
 int device_describe(const struct located *where, struct device_export *ret_export,
                     struct error *err);
 

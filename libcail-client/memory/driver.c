@@ -59,14 +59,22 @@ static bool resolve(void *library, struct driver *ret)
            (ret->device_uuid = dlsym(library, "cuDeviceGetUuid_v2")) &&
            (ret->device_attribute = dlsym(library, "cuDeviceGetAttribute")) &&
            (ret->host_register = dlsym(library, "cuMemHostRegister_v2")) &&
+           (ret->host_alloc = dlsym(library, "cuMemAllocHost_v2")) &&
            (ret->primary_retain = dlsym(library, "cuDevicePrimaryCtxRetain")) &&
            (ret->primary_release = dlsym(library, "cuDevicePrimaryCtxRelease_v2")) &&
+           (ret->context_current = dlsym(library, "cuCtxGetCurrent")) &&
            (ret->context_device = dlsym(library, "cuCtxGetDevice")) &&
            (ret->context_push = dlsym(library, "cuCtxPushCurrent_v2")) &&
            (ret->context_pop = dlsym(library, "cuCtxPopCurrent_v2")) &&
            (ret->stream_synchronize = dlsym(library, "cuStreamSynchronize")) &&
            (ret->add_callback = dlsym(library, "cuStreamAddCallback")) &&
+           (ret->module_load = dlsym(library, "cuModuleLoadData")) &&
+           (ret->module_function = dlsym(library, "cuModuleGetFunction")) &&
+           (ret->launch = dlsym(library, "cuLaunchKernel")) &&
            (ret->ipc_handle = dlsym(library, "cuIpcGetMemHandle")) &&
+           (ret->retain_handle = dlsym(library, "cuMemRetainAllocationHandle")) &&
+           (ret->export_handle = dlsym(library, "cuMemExportToShareableHandle")) &&
+           (ret->release_handle = dlsym(library, "cuMemRelease")) &&
            (ret->copy = dlsym(library, "cuMemcpyAsync")) &&
            (ret->copy_2d = dlsym(library, "cuMemcpy2DUnaligned_v2"));
 }

@@ -14,14 +14,20 @@ enum {
     POINTER_IS_IPC_CAPABLE = 10,
     POINTER_RANGE_START = 11,
     POINTER_RANGE_SIZE = 12,
+    POINTER_HANDLE_TYPES = 14,
+    POINTER_MAPPING_SIZE = 18,
+    POINTER_MAPPING_BASE = 19,
+    POINTER_BLOCK_ID = 20,
 };
 
 enum {
     MEMORY_HOST = 1,
+    MEMORY_DEVICE = 2,
     MEMORY_UNIFIED = 4,
 };
 
 #define DEVICE_MPS_ENABLED 133
+#define HANDLE_POSIX_FD 1
 #define REGISTER_PORTABLE 1
 #define STREAM_LEGACY 1
 #define STREAM_PER_THREAD 2
@@ -45,15 +51,25 @@ struct driver {
     int (*device_uuid)(uint8_t *ret_uuid, int device);
     int (*device_attribute)(int *ret_value, int which, int device);
     int (*host_register)(void *base, size_t bytes, unsigned flags);
+    int (*host_alloc)(void **ret_base, size_t bytes);
     int (*primary_retain)(void **ret_context, int device);
     int (*primary_release)(int device);
+    int (*context_current)(void **ret_context);
     int (*context_device)(int *ret_device);
     int (*context_push)(void *context);
     int (*context_pop)(void **ret_context);
     int (*stream_synchronize)(uintptr_t stream);
     int (*add_callback)(uintptr_t stream, void (*callback)(uintptr_t stream, int status, void *arg),
                         void *arg, unsigned flags);
+    int (*module_load)(void **ret_module, const void *image);
+    int (*module_function)(void **ret_function, void *module, const char *name);
+    int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                  uintptr_t stream, void **arguments, void **extra);
     int (*ipc_handle)(uint8_t *ret_handle, uintptr_t base);
+    int (*retain_handle)(uint64_t *ret_handle, uintptr_t address);
+    int (*export_handle)(int *ret_fd, uint64_t handle, int type, unsigned long long flags);
+    int (*release_handle)(uint64_t handle);
     int (*copy)(void *to, const void *from, size_t bytes, uintptr_t stream);
     int (*copy_2d)(const struct copy_2d *copy);
 };

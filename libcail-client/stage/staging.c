@@ -13,9 +13,18 @@
 /* A copy from a GPU has a fixed cost of some microseconds. */
 #define DEVICE_PIECE_BYTES MIB
 
-static struct reference refer_to(struct cail_client *client, const struct buffer *buffer)
+/* A stream's callback may not use CUDA. */
+static struct exported export_of(const struct cail_group *group, const struct buffer *buffer)
 {
-    const struct located *where = &buffer->where;
+    if (!group->in_callback)
+        return export_acquire(group->client, &buffer->where, buffer->address, buffer->bytes);
+    export_retain(group->client, buffer->exported.slot);
+    return buffer->exported;
+}
+
+static struct reference refer_to(const struct cail_group *group, const struct buffer *buffer)
+{
+    struct cail_client *client = group->client;
     const struct block *block = &buffer->block;
 
     if (buffer->blocks == 0)
@@ -27,11 +36,10 @@ static struct reference refer_to(struct cail_client *client, const struct buffer
                                    .offset =
                                        block->offset + (size_t)(buffer->address - block->address) };
     }
-    if (where->residence == RESIDENCE_EXPORTABLE) {
-        uint64_t offset = (uintptr_t)buffer->address - where->base;
-        int slot = offset + buffer->bytes <= where->bytes ? export_acquire(client, where) : -1;
-        if (slot >= 0)
-            return (struct reference){ offset, SPACE_DEVICE, (uint16_t)slot, 0 };
+    if (!buffer_on_host(buffer)) {
+        const struct exported exported = export_of(group, buffer);
+        if (exported.slot >= 0)
+            return (struct reference){ exported.offset, SPACE_DEVICE, (uint16_t)exported.slot, 0 };
     }
     return (struct reference){ .space = SPACE_STAGING };
 }
@@ -105,8 +113,8 @@ void staging_bind(struct cail_request *request)
     request->tables.bytes = 0;
     request->send = request->recv = (struct reference){ .space = SPACE_STAGING };
     if (!operation_is_uneven(operation) || allocate_tables(request)) {
-        request->send = refer_to(group->client, &operation->send);
-        request->recv = refer_to(group->client, &operation->recv);
+        request->send = refer_to(group, &operation->send);
+        request->recv = refer_to(group, &operation->recv);
     }
     protect_output(request);
     if (request->tables.bytes > 0) {

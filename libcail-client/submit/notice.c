@@ -11,7 +11,7 @@ static int ask_for_pipe(struct cail_client *client, struct error *err)
     struct message_fds fds;
 
     message_init(&message, MESSAGE_NOTICES);
-    int r = client_call(client, &message, &fds, err);
+    int r = client_call(client, &message, NULL, &fds, err);
     if (r < 0)
         return r;
     if (fds.count != 1) {

@@ -16,11 +16,12 @@
 #include "proto/error.h"
 #include "proto/shm/control_block.h"
 #include "proto/shm/counters.h"
+#include "proto/shm/device_slots.h"
 #include "proto/sizes.h"
 
-/* Covers this file, control_block.h, counters.h, progress.h and call_chunk_bytes(). A new
+/* Covers this file, the others in its folder and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (10 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (11 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
 #define OUTBOXES_MAX 32 /* one for each of the first control blocks */
@@ -48,6 +49,8 @@ struct segment_header {
     int32_t pid;           /* the owner's, for ranks that have lost the daemon */
     uint64_t pid_namespace;
     _Atomic uint32_t armed; /* the owner wants a notice of the next commit or stop in its groups */
+
+    alignas(128) _Atomic uint32_t device_users[DEVICE_SLOTS]; /* see device_slots.h */
 
     /* The blocks that the owner has freed last, which the other ranks should unmap. */
     alignas(128) _Atomic uint64_t frees;

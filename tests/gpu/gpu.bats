@@ -110,6 +110,10 @@ simulate() {
     simulate streams
 }
 
+@test "simulated GPUs: VMM memory is used in place, and given back" {
+    SIMULATED_GPUS=2 simulate vmm
+}
+
 @test "simulated GPU: faults" {
     simulate killed_rank killed_daemon frozen_daemon
 }

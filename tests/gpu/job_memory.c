@@ -11,12 +11,16 @@ static size_t whole_granules(size_t bytes)
     return (bytes + VMM_GRANULE - 1) / VMM_GRANULE * VMM_GRANULE;
 }
 
+/* The daemon can map that of the odd ranks. */
 static CUdeviceptr vmm_new(size_t bytes)
 {
     CUmemLocation gpu = { .type = CU_MEM_LOCATION_TYPE_DEVICE };
     CU(cuCtxGetDevice(&gpu.id));
-    const CUmemAllocationProp properties = { .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                             .location = gpu };
+    const CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = rank % 2 ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0,
+        .location = gpu
+    };
     const CUmemAccessDesc access = { gpu, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
     CUmemGenericAllocationHandle memory;
     CUdeviceptr address;

@@ -17,13 +17,16 @@ if HAVE_CMOCKA
 gpu_test_cppflags = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 gpu_test_driver = -L$(CUDA_LIBDIR)/stubs -lcuda
 check_PROGRAMS += tests/gpu/bench_kernels tests/gpu/false_handle tests/gpu/job tests/gpu/rules \
-	tests/gpu/streams tests/gpu/test_kernels tests/gpu/test_locate
+	tests/gpu/streams tests/gpu/test_kernels tests/gpu/test_locate tests/gpu/vmm
 
 tests_gpu_false_handle_CPPFLAGS = $(gpu_test_cppflags)
 tests_gpu_false_handle_LDADD = $(client_test_libs) $(gpu_test_driver)
 
 tests_gpu_streams_CPPFLAGS = $(gpu_test_cppflags)
 tests_gpu_streams_LDADD = $(client_test_libs) $(gpu_test_driver)
+
+tests_gpu_vmm_CPPFLAGS = $(gpu_test_cppflags)
+tests_gpu_vmm_LDADD = $(client_test_libs) $(gpu_test_driver)
 
 tests_gpu_rules_SOURCES = tests/gpu/rules.c tests/gpu/module.c
 tests_gpu_rules_CPPFLAGS = $(gpu_test_cppflags)
@@ -57,16 +60,18 @@ simulated_ldflags = -module -avoid-version -rpath /nowhere
 tests_gpu_simulated_driver_la_SOURCES = $(simulated_machine) \
 	tests/gpu/simulated/contexts.c \
 	tests/gpu/simulated/driver.h \
+	tests/gpu/simulated/hold.c \
 	tests/gpu/simulated/memory.c \
 	tests/gpu/simulated/regions.c tests/gpu/simulated/regions.h \
-	tests/gpu/simulated/streams.c
+	tests/gpu/simulated/streams.c \
+	tests/gpu/simulated/vmm.c
 tests_gpu_simulated_driver_la_CPPFLAGS = $(gpu_test_cppflags)
 tests_gpu_simulated_driver_la_LDFLAGS = $(simulated_ldflags) -Wl,-Bsymbolic
 
 tests_gpu_simulated_nvml_la_SOURCES = $(simulated_machine) tests/gpu/simulated/nvml.c
 tests_gpu_simulated_nvml_la_LDFLAGS = $(simulated_ldflags)
 
-tests_gpu_simulated_module_la_SOURCES = cuda/context.c cuda/module.c cuda/stream.c \
+tests_gpu_simulated_module_la_SOURCES = cuda/context.c cuda/module.c cuda/stream.c cuda/vmm.c \
 	tests/gpu/simulated/kernels.c tests/gpu/simulated/runtime.c
 tests_gpu_simulated_module_la_CPPFLAGS = $(gpu_test_cppflags)
 tests_gpu_simulated_module_la_LDFLAGS = $(simulated_ldflags)

@@ -6,12 +6,14 @@
 #include "tests/client/children.h"
 #include "tests/client/job.h"
 
-#define COUNT ((size_t)300000)
+/* More than the bounce buffer of a rescue, and with a rest that is not whole vectors. */
+#define COUNT ((size_t)1100001)
 #define BYTES (COUNT * sizeof(uint32_t))
 
 /* The stream copies @input to a buffer, and later a buffer to @output. */
 static CUstream stream;
 static uint32_t *input, *output;
+static uint32_t *rescued, pageable[COUNT];
 
 static void *allocate(bool exportable)
 {
@@ -89,33 +91,53 @@ static void average(struct rank *rank)
         require(((float *)output)[i] == (float)(2 * i + i % 7) / 2);
 }
 
-/* The simulated stream runs only while a thread waits for it. */
-static void *synchronize(void *context)
+/* A copy to pageable memory waits in the driver. It also makes the simulated stream run. */
+static void *copy_out(void *context)
 {
     require_ok(cuCtxSetCurrent(context));
-    require_ok(cuStreamSynchronize(stream));
+    queue_copy(pageable, rescued);
     return NULL;
 }
 
 static void supply_a_result(struct rank *rank, CUcontext context)
 {
-    void *data = allocate(true);
-    const struct cail_call call = sum_of(data, data);
+    void *send = allocate(true);
+    const struct cail_call call = sum_of(send, rescued = allocate(true));
     struct cail_queued *queued;
     pthread_t thread;
 
-    require_ok(cail_allreduce(rank->group, data, data, COUNT, CAIL_UINT32, CAIL_SUM));
+    require_ok(cail_allreduce(rank->group, send, rescued, COUNT, CAIL_UINT32, CAIL_SUM));
     rank_pause(rank);
-    require_ok(cail_enqueue(rank->group, &call, stream, &queued));
-    queue_copy(output, data);
-    require_ok(pthread_create(&thread, NULL, synchronize, context));
-    require_failure(cail_queued_wait(queued), -ECANCELED, "daemon");
     fill_input(rank, 3, input, COUNT);
-    require_ok(cail_copy(data, input, BYTES));
+    queue_copy(send, input);
+    require_ok(cail_enqueue(rank->group, &call, stream, &queued));
+    require_ok(pthread_create(&thread, NULL, copy_out, context));
+    require_failure(cail_queued_wait(queued), -ECANCELED, "daemon");
+
+    require_failure(cail_queued_copy(queued, send, output, BYTES), -EINVAL, "receive buffer");
+    require_failure(cail_queued_copy(queued, output, send, BYTES + 1), -EINVAL, "a buffer of");
+    require_ok(cail_queued_copy(queued, output, send, BYTES));
+    for (size_t i = 0; i < COUNT; i++)
+        output[i] = ~output[i];
+    require_ok(cail_queued_copy(queued, rescued, output, BYTES));
     cail_queued_release(queued);
     pthread_join(thread, NULL);
     for (size_t i = 0; i < COUNT; i++)
-        require_equal(output[i], input[i]);
+        require_equal(pageable[i], ~input[i]);
+}
+
+/* The stream neither waits for ever nor goes on. */
+static void supply_nothing(struct rank *rank)
+{
+    const struct cail_call call = sum_of(rescued, rescued);
+    struct cail_queued *queued;
+
+    cail_group_set_timeout(rank->group, 100);
+    require_ok(cail_enqueue(rank->group, &call, stream, &queued));
+    require(cuStreamSynchronize(stream) != CUDA_SUCCESS);
+    require_equal(cail_queued_wait(queued), -ECANCELED);
+    require_failure(cail_queued_copy(queued, output, rescued, BYTES), -EIO, "timeout");
+    cail_queued_release(queued);
 }
 
 static void use_streams(struct rank *rank)
@@ -134,6 +156,7 @@ static void use_streams(struct rank *rank)
     match_a_started_call(rank);
     average(rank);
     supply_a_result(rank, context);
+    supply_nothing(rank);
 }
 
 int main(void)

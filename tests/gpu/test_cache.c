@@ -131,7 +131,7 @@ static int export_on(uint8_t gpu, struct gpu_client *client, uint32_t slot, uint
 {
     const struct device_export export = { { gpu }, { bytes }, .bytes = 1, .slot = slot };
     int before = notices;
-    int r = gpu_client_export(client, &export, &why);
+    int r = gpu_client_export(client, &export, &(struct message_fds){ 0 }, NULL, &why);
     if (r < 0)
         return r;
     await_count(&notices, before + 1);
@@ -196,8 +196,9 @@ static void clients_may_leave_during_an_export(void **state)
 {
     for (int i = 0; i < 200; i++) {
         struct gpu_client *client = gpu_client_new(gpus, 1, 1);
-        assert_int_equal(
-            gpu_client_export(client, &(struct device_export){ .handle = { 1 } }, &why), 0);
+        assert_int_equal(gpu_client_export(client, &(struct device_export){ .handle = { 1 } },
+                                           &(struct message_fds){ 0 }, NULL, &why),
+                         0);
         gpu_client_free(client);
     }
     await_count(&notices, 200);

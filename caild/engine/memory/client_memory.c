@@ -162,8 +162,8 @@ void client_memory_done(struct client_memory *memory)
 {
     if (memory->notices > 0)
         close(memory->notices);
-    shared_memory_done(&memory->shared);
-    gpu_client_free(memory->gpu);
+    gpu_client_free(memory->gpu); /* first, since it reads the segment */
     memory->gpu = NULL;
+    shared_memory_done(&memory->shared);
     account_refund(memory->account, atomic_exchange(&memory->charged_bytes, 0));
 }

@@ -53,6 +53,11 @@ int ordinal_of(int gpu)
     return -1;
 }
 
+int gpu_of(int ordinal)
+{
+    return visible[ordinal];
+}
+
 CUresult cuDeviceGetCount(int *count)
 {
     *count = visible_count;

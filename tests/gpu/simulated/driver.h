@@ -23,6 +23,7 @@ CUresult context_current(int *ret_gpu);
 CUcontext context_on(int gpu);
 /* -1 if this process does not see @gpu. */
 int ordinal_of(int gpu);
+int gpu_of(int ordinal);
 /* Whether @gpu could start to use memory of @peer. */
 CUresult context_check_peer(int gpu, int peer);
 bool context_has_enabled_peer(int gpu, int peer);
@@ -33,6 +34,12 @@ void context_fault(const char *why);
 
 char *simulated_kernel_access(int gpu, uint64_t address, size_t bytes);
 char *copy_access(uint64_t address, size_t bytes);
+
+/* vmm.c, for addresses in a reserved region */
+
+/* Whether all of a range is mapped, with access for one of the @gpus, a bit each. */
+bool vmm_is_granted(unsigned gpus, uint64_t address, size_t bytes);
+void vmm_describe(uint64_t address, CUpointer_attribute attribute, void *value);
 
 /* streams.c */
 

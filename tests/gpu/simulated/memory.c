@@ -23,6 +23,8 @@ static char *contents(const struct region *region, uint64_t address, size_t byte
         return forbid("an access past the end of an allocation");
     if (region_freed_by_owner(region))
         return forbid("an access to memory that its owner has freed");
+    if (region->kind == REGION_RESERVED && !vmm_is_granted(~0U, address, bytes))
+        return forbid("an access to addresses that are only reserved");
     return region->contents + offset;
 }
 
@@ -49,7 +51,8 @@ char *simulated_kernel_access(int gpu, uint64_t address, size_t bytes)
 
     if (!region_find((void *)address, &region))
         return forbid("a kernel used memory that is neither mapped nor registered");
-    if (!is_mapped_for(&region, gpu))
+    if (region.kind == REGION_RESERVED ? !vmm_is_granted(1U << gpu, address, bytes)
+                                       : !is_mapped_for(&region, gpu))
         return forbid("a kernel used memory that is mapped only for another GPU");
     return contents(&region, address, bytes);
 }
@@ -90,15 +93,6 @@ static CUresult release(CUdeviceptr address, unsigned kinds)
     return CUDA_SUCCESS;
 }
 
-SUCCEEDS(CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
-                              const CUmemAllocationProp *prop, unsigned long long flags))
-SUCCEEDS(CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset,
-                           CUmemGenericAllocationHandle handle, unsigned long long flags))
-SUCCEEDS(CUresult cuMemRelease(CUmemGenericAllocationHandle handle))
-SUCCEEDS(CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc,
-                                 size_t count))
-SUCCEEDS(CUresult cuMemUnmap(CUdeviceptr ptr, size_t size))
-
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
     return allocate(dptr, REGION_EXPORTABLE, bytesize);
@@ -122,12 +116,6 @@ CUresult cuMemAllocAsync(CUdeviceptr *dptr, size_t bytesize, CUstream hStream)
     return allocate(dptr, REGION_OPAQUE, bytesize);
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
-                             unsigned long long flags)
-{
-    return allocate(ptr, REGION_OPAQUE, size);
-}
-
 CUresult cuMemFree(CUdeviceptr dptr)
 {
     return release(dptr, 1U << REGION_EXPORTABLE | 1U << REGION_MANAGED | 1U << REGION_OPAQUE);
@@ -136,11 +124,6 @@ CUresult cuMemFree(CUdeviceptr dptr)
 CUresult cuMemFreeHost(void *p)
 {
     return release((CUdeviceptr)p, 1U << REGION_PINNED);
-}
-
-CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
-{
-    return release(ptr, 1U << REGION_OPAQUE);
 }
 
 /* With unified addresses, every registration is portable and mapped. */
@@ -241,9 +224,16 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
     struct region region;
 
     forbid_in_callback();
-    if (region_find((void *)ptr, &region))
-        for (unsigned i = 0; i < numAttributes; i++)
+    if (!region_find((void *)ptr, &region))
+        return CUDA_SUCCESS;
+    for (unsigned i = 0; i < numAttributes; i++) {
+        if (region.kind == REGION_RESERVED &&
+            attributes[i] != CU_POINTER_ATTRIBUTE_RANGE_START_ADDR &&
+            attributes[i] != CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+            vmm_describe(ptr, attributes[i], data[i]);
+        else
             describe(&region, attributes[i], data[i]);
+    }
     return CUDA_SUCCESS;
 }
 

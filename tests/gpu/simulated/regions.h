@@ -13,6 +13,7 @@ enum region_kind {
     REGION_MANAGED,
     REGION_OPAQUE,
     REGION_IMPORTED,
+    REGION_RESERVED, /* of no context; see vmm.c */
 };
 
 /* What an IPC handle holds. */
