@@ -15,6 +15,7 @@ EXTRA_DIST += \
 	pytorch/cail_torch/gloo.py \
 	pytorch/cail_torch/process_group.py \
 	pytorch/cail_torch/py.typed \
+	pytorch/cail_torch/queued.py \
 	pytorch/cail_torch/reduction.py \
 	pytorch/cail_torch/runner.py \
 	pytorch/cail_torch/settings.py \

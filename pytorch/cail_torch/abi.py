@@ -146,6 +146,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cail_wait": (c_int, c_void_p),
     "cail_enqueue": (c_int, c_void_p, POINTER(Call), c_void_p, _OUT),
     "cail_queued_wait": (c_int, c_void_p),
+    "cail_queued_copy": (c_int, c_void_p, c_void_p, c_void_p, c_size_t),
     "cail_queued_release": (None, c_void_p),
     "cail_damage_assess": (None, POINTER(Failure), c_int, c_size_t, c_bool, POINTER(Damage)),
     "cail_damage_plan": (None, POINTER(Damage), c_int, c_size_t, POINTER(Rescue)),

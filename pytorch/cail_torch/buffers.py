@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -78,6 +79,10 @@ class Buffers:
         if self._overlap(rank):
             self.send = self._provide("send", call.inputs, load=True, copy=True)
 
+    @property
+    def in_place(self) -> bool:
+        return self.send is self.recv
+
     def _provide(
         self, purpose: str, tensors: Sequence[Tensor], load: bool, copy: bool = False
     ) -> Tensor:
@@ -115,6 +120,15 @@ class Buffers:
             _blocks(call.send_sizes),
             _blocks(call.recv_sizes),
         )
+
+    @contextmanager
+    def on_host(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The bytes of both buffers, for gloo."""
+        with torch.inference_mode():
+            send = self.memory.on_host(self.send, load=True)
+            recv = send if self.in_place else self.memory.on_host(self.recv, load=False)
+            yield send, recv
+            self.memory.write_back(self.recv, recv)
 
     def deliver(self) -> None:
         """Turn what has been received into the call's outputs."""

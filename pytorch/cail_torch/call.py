@@ -1,7 +1,7 @@
 """A collective as this rank has called it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import torch
@@ -45,6 +45,18 @@ class Call:
                     f"{first.dtype} on {first.device} and {other.dtype} on {other.device}"
                 )
         return first.device
+
+    def outline(self) -> "Call":
+        """The same call, with tensors that have shapes but no memory."""
+
+        def shapes_of(tensors: Sequence[Tensor]) -> list[Tensor]:
+            return [torch.empty(each.shape, dtype=each.dtype, device="meta") for each in tensors]
+
+        inputs, reduction = shapes_of(self.inputs), self.reduction
+        outputs = inputs if self.outputs is self.inputs else shapes_of(self.outputs)
+        if reduction and reduction.factor is not None:
+            reduction = replace(reduction, factor=None)
+        return replace(self, inputs=inputs, outputs=outputs, reduction=reduction)
 
     def __str__(self) -> str:
         parts = [

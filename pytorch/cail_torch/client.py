@@ -108,5 +108,9 @@ class Queued:
     def wait(self) -> None:
         _check(abi.library().cail_queued_wait(self._handle))
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        """After a failure, between the host and the call's buffers."""
+        _check(abi.library().cail_queued_copy(self._handle, target, source, size))
+
     def release(self) -> None:
         abi.library().cail_queued_release(self._handle)

@@ -5,22 +5,22 @@ time, and all ranks change route at the same one.
 
 import errno
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 
-import torch
 import torch.distributed as dist
-from torch import Tensor
 
 from . import abi, settings
 from .abi import Bypass, Cause, Remedy
 from .buffers import Buffers
-from .client import Failure, Group, Queued
+from .client import Failure, Group
 from .connection import connection
 from .disagreement import explain_disagreement
 from .errors import OutageWarning, end_process
 from .gloo import Gloo
+from .queued import QueuedBuffers
+
+AnyBuffers = Buffers | QueuedBuffers
 
 # The longest interval between two votes on returning, in seconds and in calls.
 LONGEST_INTERVAL = {Bypass.NO_DAEMON: (1.0, 64), Bypass.REFUSED: (32.0, 4096)}
@@ -46,31 +46,30 @@ class Communicator:
         if group := self.group:
             group.set_timeout(timeout)
 
-    def run(self, buffers: Buffers, queued: Queued | None = None) -> None:
-        """Fill the receive buffer. `queued` is the same call, if it is on a stream already."""
+    def run(self, buffers: AnyBuffers) -> None:
+        """Fill the receive buffer."""
         self._calls += 1
-        if queued and queued.group is not self.group:
+        if isinstance(buffers, QueuedBuffers) and not self.group:
             with suppress(Failure):
-                queued.wait()  # Its group has stopped, but only now is its input there.
-            queued = None
+                buffers.queued.wait()  # Its group has stopped, but only now is its input there.
         if not self.group and not self._disabled and self._calls >= self._next_vote:
-            self._vote()
+            self._vote(postpone=isinstance(buffers, QueuedBuffers))
         group = self.group
         if not group:
             self._run_on_gloo(buffers, self._absence)
             return
         try:
-            self._offload(group, buffers, queued)
+            self._offload(group, buffers)
         except Failure as failure:
             self._close(group, buffers, failure)
         else:
             if group.spans_nodes:
                 self._close(group, buffers, None)
 
-    def _offload(self, group: Group, buffers: Buffers, queued: Queued | None) -> None:
+    def _offload(self, group: Group, buffers: AnyBuffers) -> None:
         call = buffers.call
-        if queued:
-            queued.wait()
+        if isinstance(buffers, QueuedBuffers):
+            buffers.queued.wait()
         elif buffers.memory.stream is not None:
             group.run_after(buffers.describe(), buffers.memory.stream)
         elif call.timeout:
@@ -81,12 +80,12 @@ class Communicator:
             is_long = max(buffers.send.nbytes, buffers.recv.nbytes) >= GIVING_WAY_BYTES_MIN
             group.run(buffers.describe(), gives_way=is_long and not call.blocking)
 
-    def _run_on_gloo(self, buffers: Buffers, reason: Bypass) -> None:
-        with _on_host(buffers) as (send, recv):
+    def _run_on_gloo(self, buffers: AnyBuffers, reason: Bypass) -> None:
+        with buffers.on_host() as (send, recv):
             self.gloo.run(buffers.call, send, recv)
         connection.count_bypass(buffers.call.collective, reason)
 
-    def _close(self, group: Group, buffers: Buffers, failure: Failure | None) -> None:
+    def _close(self, group: Group, buffers: AnyBuffers, failure: Failure | None) -> None:
         """End a call that has failed here, or may have on another node."""
         call = buffers.call
         details = failure.details if failure else None
@@ -98,10 +97,10 @@ class Communicator:
         if failure and failure.errno == errno.EIO:
             if not group.spans_nodes:  # The others have their results, and have gone on.
                 raise dist.DistBackendError(f"{call} failed: {failure}")
-            failure.details.input_lost = buffers.send is buffers.recv
+            failure.details.input_lost = buffers.in_place
 
         damage, rescue = abi.Damage(), abi.Rescue()
-        library, in_place = abi.library(), buffers.send is buffers.recv and bool(call.outputs)
+        library, in_place = abi.library(), buffers.in_place and bool(call.outputs)
         library.cail_damage_assess(details, self.rank, call.block_bytes, in_place, damage)
         library.cail_damage_plan(damage, call.collective, call.block_bytes, rescue)
         warned = 0
@@ -127,10 +126,10 @@ class Communicator:
         OutageWarning.give(f"continuing on gloo: {why}", speaks)
         self._rescue(buffers, rescue, details.finished_bytes if details else call.block_bytes)
 
-    def _rescue(self, buffers: Buffers, rescue: abi.Rescue, finished_bytes: int) -> None:
+    def _rescue(self, buffers: AnyBuffers, rescue: abi.Rescue, finished_bytes: int) -> None:
         """Only reductions are ever in place, and so have a prefix to preserve."""
         call = buffers.call
-        with _on_host(buffers) as (send, recv):
+        with buffers.on_host() as (send, recv):
             if rescue.remedy == Remedy.SHARE_PREFIX and call.reduction:
                 self.gloo.broadcast(recv[: rescue.prefix_bytes], rescue.source)
                 self.gloo.reduce(recv[rescue.prefix_bytes :], call.reduction)
@@ -140,12 +139,15 @@ class Communicator:
                 recv[: len(kept)] = kept
         connection.count_bypass(call.collective, Bypass.RESCUED)
 
-    def _vote(self) -> None:
-        """Form a group if every rank has a daemon, and agree on when to ask again."""
-        client = None if self._disabled else connection.get()
+    def _vote(self, postpone: bool = False) -> None:
+        """
+        Form a group if every rank has a daemon, and agree on when to ask again. A rank must
+        `postpone` that while its call is queued on the group that has stopped.
+        """
+        client = None if self._disabled or postpone else connection.get()
         seconds, calls = LONGEST_INTERVAL[self._absence]
         in_time = self._interval * seconds / max(time.monotonic() - self._voted_at, 1e-6)
-        interval = max(int(min(in_time, 2 * self._interval, calls)), 1)
+        interval = 1 if postpone else max(int(min(in_time, 2 * self._interval, calls)), 1)
         lacking = 0 if client else self.size - self.rank
         disabled, lacking, negated_interval, warned = self.gloo.maximum(
             [self._disabled, lacking, -interval, OutageWarning.given]
@@ -168,13 +170,3 @@ class Communicator:
         else:
             group.set_timeout(self._timeout)
             self.group = group
-
-
-@contextmanager
-def _on_host(buffers: Buffers) -> Iterator[tuple[Tensor, Tensor]]:
-    memory = buffers.memory
-    with torch.inference_mode():
-        send = memory.on_host(buffers.send, load=True)
-        recv = send if buffers.recv is buffers.send else memory.on_host(buffers.recv, load=False)
-        yield send, recv
-        memory.write_back(buffers.recv, recv)

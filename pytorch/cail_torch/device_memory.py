@@ -9,13 +9,14 @@ from torch import Tensor
 
 from .buffers import Memory, as_bytes
 
-POINTER_IS_IPC_CAPABLE = 10
+POINTER_IS_IPC_CAPABLE, POINTER_HANDLE_TYPES = 10, 14
+HANDLE_POSIX_FD = 1
 PINNED_BYTES = 4 << 20
 # A daemon that dies in mid-write takes the input of a call in place with it. Copying that first
 # costs little time on a GPU, and up to this much memory.
 KEPT_INPUT_BYTES_MAX = 256 << 20
 # Streams come from a pool for each priority, and programs use 0 and -1. This one must not turn out
-# to be a stream that waits for the call that it is rescuing.
+# to be one that the program has told to wait for a later call.
 STREAM_PRIORITY = -2
 
 
@@ -24,13 +25,20 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+def _attribute(tensor: Tensor, which: int) -> int:
+    """0 if the driver does not say."""
+    value = ctypes.c_uint64()
+    _driver().cuPointerGetAttribute(ctypes.byref(value), which, ctypes.c_uint64(tensor.data_ptr()))
+    return value.value
+
+
 def _can_be_shared(tensor: Tensor) -> bool:
-    """CUDA IPC cannot share expandable segments, nor memory from cudaMallocAsync."""
-    capable = ctypes.c_int()
-    status = _driver().cuPointerGetAttribute(
-        ctypes.byref(capable), POINTER_IS_IPC_CAPABLE, ctypes.c_uint64(tensor.data_ptr())
+    """Memory from cudaMallocAsync cannot, nor expandable segments that have no descriptors."""
+    return bool(
+        tensor.nbytes == 0
+        or _attribute(tensor, POINTER_IS_IPC_CAPABLE)
+        or _attribute(tensor, POINTER_HANDLE_TYPES) & HANDLE_POSIX_FD
     )
-    return tensor.nbytes == 0 or (status == 0 and capable.value != 0)
 
 
 class DeviceMemory(Memory):
@@ -38,7 +46,7 @@ class DeviceMemory(Memory):
         self.own_stream = torch.cuda.Stream(device, priority=STREAM_PRIORITY)
         self.stream = self.own_stream.cuda_stream
         self._device = device
-        # Pinning can wait for the whole device, so a rescue cannot do it.
+        # Pinning can wait for the whole device, and so for later calls.
         self._pinned = torch.empty(PINNED_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
         self._spares: dict[str, Tensor] = {}
         self._addresses: list[ctypes.c_uint64] = []

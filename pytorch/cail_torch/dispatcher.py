@@ -15,23 +15,18 @@ from . import settings
 from .abi import Bypass
 from .buffers import Buffers, Memory
 from .call import Call
-from .client import Failure, Group, Queued
+from .client import Failure
 from .communicator import Communicator
 from .connection import connection
 from .device_memory import DeviceMemory
 from .errors import end_process
+from .queued import CallStream, QueuedBuffers
 from .runner import Runner
 from .work import StreamWork, Work
 
 ABORT_SECONDS = 2.0
 PROVEN_CALLS_MAX = 4096
 _HOST = Memory()
-
-
-@functools.cache
-def _call_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all groups, as cail_enqueue() requires."""
-    return torch.cuda.Stream(device)
 
 
 def _signature(call: Call) -> tuple[object, ...]:
@@ -44,10 +39,10 @@ class Dispatcher:
         self._runner = Runner()
         self._lock = threading.Lock()  # orders the calls of different threads
         self._aborted = False
-        self._blocking_wait = settings.is_on("TORCH_CAIL_BLOCKING_WAIT", default=True)
+        self._blocking_wait = settings.is_on("TORCH_CAIL_BLOCKING_WAIT")
         self._devices: dict[torch.device, DeviceMemory] = {}
         self._proven: set[tuple[object, ...]] = set()  # CUDA calls on which the ranks have agreed
-        self._queued_on: tuple[int, torch.device] | None = None  # the last call's group and GPU
+        self._queued_on: torch.device | None = None  # if the last call was queued
 
     def submit(self, call: Call, results: Sequence[Tensor]) -> Work:
         device = call.device()
@@ -84,77 +79,86 @@ class Dispatcher:
             raise RuntimeError("a CUDA graph cannot capture a collective of the cail backend")
         if device not in self._devices:
             self._devices[device] = DeviceMemory(device)
-        memory, stream = self._devices[device], _call_stream(device)
-        stream.wait_stream(torch.cuda.current_stream(device))
+        memory, calls = self._devices[device], CallStream.of(device)
+        calls.stream.wait_stream(torch.cuda.current_stream(device))
 
-        group = self._communicator.group
-        if group and self._may_enqueue(call, group, device):
-            with torch.cuda.stream(stream):
-                if queued_work := self._enqueue(call, results, group, memory, stream):
-                    return queued_work
+        if self._may_enqueue(call, calls) and (work := self._enqueue(call, results, memory, calls)):
+            return work
         work, self._queued_on = Work(results, device), None
-        self._runner.add(
-            functools.partial(self._run_after, stream.record_event(), call, memory), work
-        )
+        ready = calls.stream.record_event()
+        calls.unqueued.add(ready)
+        self._runner.add(functools.partial(self._run_after, ready, call, memory, calls), work)
         return work
 
     def _run_after(
-        self, ready: torch.cuda.Event, call: Call, memory: DeviceMemory, error: BaseException | None
+        self,
+        ready: torch.cuda.Event,
+        call: Call,
+        memory: DeviceMemory,
+        calls: CallStream,
+        error: BaseException | None,
     ) -> None:
-        with torch.cuda.stream(memory.own_stream):
-            memory.own_stream.wait_event(ready)
-            self._run(call, memory, error)
-            memory.own_stream.synchronize()
+        try:
+            with torch.cuda.stream(memory.own_stream):
+                memory.own_stream.wait_event(ready)
+                self._run(call, memory, error)
+                memory.own_stream.synchronize()
+        finally:
+            calls.unqueued.remove(ready)
         if len(self._proven) >= PROVEN_CALLS_MAX:
             self._proven.clear()
         if not call.tensors[0].is_sparse:
             self._proven.add(_signature(call))
 
-    def _may_enqueue(self, call: Call, group: Group, device: torch.device) -> bool:
+    def _may_enqueue(self, call: Call, calls: CallStream) -> bool:
         """
-        A stream must never wait for Python, or for a thread that uses CUDA: the program can block
-        either while it waits for that stream. And a queued call can raise no exception, so the
-        first of each size is not queued.
+        A stream must never wait for a thread that uses CUDA, which the program can block while it
+        waits for that stream. That goes for the calls of other groups too, since another rank may
+        have queued them. And a queued call can raise no exception, so the first of each size is not
+        queued.
         """
         return (
-            not (self._blocking_wait or group.spans_nodes or self._runner.has_ended())
-            and (self._runner.is_idle() or self._queued_on == (id(group), device))
+            not (self._blocking_wait or self._runner.has_ended() or calls.unqueued)
+            and (self._runner.is_idle() or self._queued_on == calls.stream.device)
             and not (call.send_sizes or call.recv_sizes or call.tensors[0].is_sparse)
             and _signature(call) in self._proven
         )
 
     def _enqueue(
-        self,
-        call: Call,
-        results: Sequence[Tensor],
-        group: Group,
-        memory: DeviceMemory,
-        stream: torch.cuda.Stream,
+        self, call: Call, results: Sequence[Tensor], memory: DeviceMemory, calls: CallStream
     ) -> Work | None:
-        for tensor in call.tensors:
-            tensor.data.record_stream(stream)
-        buffers = self._buffers(call, memory)
-        queued = group.enqueue(buffers.describe(), stream.cuda_stream)
-        if not queued:
+        # Read only now: with no call pending but queued ones, no other group can take its place.
+        group, stream = self._communicator.group, calls.stream
+        if not group or group.spans_nodes:
             return None
-        work, self._queued_on = StreamWork(results, stream), (id(group), stream.device)
-        self._runner.add(functools.partial(self._watch, queued, buffers, memory), work)
-        self._runner.run_in_background(work)
-        buffers.deliver()
-        work.done.record(stream)
+        with torch.cuda.stream(stream):
+            buffers = self._buffers(call, memory)
+            queued = group.enqueue(buffers.describe(), stream.cuda_stream)
+            if not queued:
+                return None
+            watched, self._queued_on = Work((), torch.device("cpu")), stream.device
+            self._runner.add(
+                functools.partial(self._watch, QueuedBuffers(buffers, queued)), watched
+            )
+            self._runner.watch(watched)
+            buffers.deliver()
+        work = StreamWork(results, stream, watched)
+        # Memory is then reused in the order of the caller's stream, however far the host is ahead.
+        if call.blocking:
+            work.wait()
+        else:
+            for tensor in call.tensors:
+                tensor.data.record_stream(stream)
         return work
 
-    def _watch(
-        self, queued: Queued, buffers: Buffers, memory: DeviceMemory, error: BaseException | None
-    ) -> None:
+    def _watch(self, buffers: QueuedBuffers, error: BaseException | None) -> None:
         """Rescue a queued call if it fails."""
         try:
             if error:
                 with suppress(Failure):
-                    queued.wait()  # It needs its group until then.
+                    buffers.queued.wait()  # It needs its group until then.
                 raise error
-            with torch.cuda.stream(memory.own_stream):
-                self._communicator.run(buffers, queued)
+            self._communicator.run(buffers)
         except Exception as failure:
             if not self._aborted:
                 end_process(
@@ -163,7 +167,7 @@ class Dispatcher:
                 )
             raise
         finally:
-            queued.release()
+            buffers.queued.release()
 
     def drain(self) -> None:
         self._runner.drain()

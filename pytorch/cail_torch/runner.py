@@ -15,14 +15,44 @@ from .work import Work
 Task = Callable[[BaseException | None], None]
 
 
+class _Thread:
+    """Runs each work that it is given, and those before it. It starts with the first."""
+
+    def __init__(self, name: str, run: Callable[[Work], None]) -> None:
+        self._name, self._run = name, run
+        self._wanted: SimpleQueue[Work | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def give(self, work: Work) -> None:
+        if not self._thread:
+            self._thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+            self._thread.start()
+        self._wanted.put(work)
+
+    def _serve(self) -> None:
+        while (work := self._wanted.get()) is not None:
+            self._run(work)
+            del work  # or it would hold its tensors until the next call
+
+    def stop(self, seconds: float | None) -> None:
+        if self._thread:
+            self._wanted.put(None)
+        if self._thread and not self.is_current():
+            self._thread.join(seconds)
+        self._thread = None
+
+
 class Runner:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self._error: DistBackendError | None = None
         self._pending: deque[tuple[Task, Work]] = deque()  # the first may be running
         self._turn = threading.Lock()
-        self._wanted: SimpleQueue[Work | None] = SimpleQueue()
-        self._thread: threading.Thread | None = None
+        self._background = _Thread("cail", self.run_now)
+        self._watcher = _Thread("cail-watcher", self.run_now)
 
     def is_idle(self) -> bool:
         return not self._pending
@@ -31,18 +61,19 @@ class Runner:
         return self._error is not None
 
     def add(self, task: Task, work: Work) -> None:
-        """Fix the call's place in the order. One of the next two functions must follow."""
+        """Fix the call's place in the order. One of the next three functions must follow."""
         self._pending.append((task, work))
 
     def run_in_background(self, work: Work) -> None:
         # A future's callback may start a call and wait for it, as PowerSGD's does.
-        if threading.current_thread() is self._thread:
+        if self._background.is_current():
             self.run_now(work)
-            return
-        if not self._thread:
-            self._thread = threading.Thread(target=self._serve, name="cail", daemon=True)
-            self._thread.start()
-        self._wanted.put(work)
+        else:
+            self._background.give(work)
+
+    def watch(self, work: Work) -> None:
+        """For queued calls, whose thread must run no callback: that could wait for their stream."""
+        self._watcher.give(work)
 
     def run_now(self, work: Work) -> None:
         while not work.finished:
@@ -70,19 +101,11 @@ class Runner:
         work.finish(failure)
         return work
 
-    def _serve(self) -> None:
-        while (work := self._wanted.get()) is not None:
-            self.run_now(work)
-            del work  # or it would hold its tensors until the next call
-
     def end(self, why: str) -> None:
         """Fail the calls that have not begun."""
         self._error = self._error or DistBackendError(why)
 
     def stop(self, seconds: float | None) -> None:
         """Wait this long for the pending calls."""
-        if self._thread:
-            self._wanted.put(None)
-        if self._thread and self._thread is not threading.current_thread():
-            self._thread.join(seconds)
-        self._thread = None
+        self._background.stop(seconds)
+        self._watcher.stop(seconds)

@@ -90,16 +90,17 @@ class Work(dist.Work):
 class StreamWork(Work):
     """A call that is queued on `stream`. Waiting for it only orders the caller's stream."""
 
-    def __init__(self, results: Sequence[Tensor], stream: torch.cuda.Stream) -> None:
+    def __init__(self, results: Sequence[Tensor], stream: torch.cuda.Stream, watched: Work) -> None:
+        """`watched` finishes when the call has run, or has been rescued."""
         super().__init__(results, stream.device)
-        self.done = torch.cuda.Event()
-        self._stream = stream
+        self._done = stream.record_event()
+        self._stream, self._watched = stream, watched
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:  # As with NCCL, this asks to block.
-            super().wait(timeout)
+            self._watched.wait(timeout)
         self._raise_error()
-        torch.cuda.current_stream(self.device).wait_event(self.done)
+        torch.cuda.current_stream(self.device).wait_event(self._done)
         return True
 
     def get_future(self) -> Future[list[Tensor]]:
@@ -109,8 +110,11 @@ class StreamWork(Work):
             future.set_result(self.result())
         return future
 
+    def exception(self) -> BaseException | None:
+        return super().exception() or self._watched.exception()
+
     def is_completed(self) -> bool:
-        return bool(self.done.query())
+        return bool(self._done.query())
 
 
 class Receipt(dist.Work):

@@ -48,14 +48,27 @@ class Cluster:
         ]
 
     def signal(self, node: int, number: int = signal.SIGKILL) -> None:
-        os.kill(int((self.folder / f"node{node}.pid").read_text()), number)
+        os.kill(self._pid(node), number)
+
+    def _pid(self, node: int) -> int:
+        return int((self.folder / f"node{node}.pid").read_text())
 
     def restart(self, node: int) -> None:
+        """After it was killed. It keeps its socket while the driver takes its context apart."""
+        wait_until(lambda: _has_exited(self._pid(node)))
         self.control("restart", str(node))
 
     def control(self, verb: str, *arguments: str) -> None:
         command = [str(CAIL_CLUSTER), verb, str(self.folder), *arguments]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def _has_exited(pid: int) -> bool:
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+    return "State:\tZ" in status and "Threads:\t1\n" in status
 
 
 @contextmanager
