@@ -37,12 +37,18 @@ struct cail_timed_call {
     bool site_is_text;
     const void *site; /* a return address, or a string that lasts; may be NULL */
     size_t bytes;
-    uint64_t began; /* it has just ended */
+    uint64_t began, ended; /* 0 for one that has just ended */
     /* Optional. The variable that would offload a native call, or NULL, and the limit that it met.
      */
     const char *(*explain)(const struct cail_timed_call *call, uint64_t *ret_limit);
     void *arg;
 };
+
+/* When the stream of @queued reached it, and went on. After cail_queued_wait(). */
+void cail_queued_times(const struct cail_queued *queued, uint64_t *ret_began, uint64_t *ret_ended);
+
+/* For maximum() below: an allreduce that the statistics leave out. It fails as cail_run() does. */
+int cail_group_maximum(struct cail_group *group, int64_t *values, size_t count);
 
 /* Count a call that the other ranks may not count. */
 void cail_profile_count(const struct cail_timed_call *call);

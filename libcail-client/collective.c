@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cail-profile.h"
 #include "libcail-client/assist/assist.h"
 #include "libcail-client/average.h"
 #include "libcail-client/failure.h"
@@ -89,6 +90,21 @@ void cail_group_meet(struct cail_group *group, enum cail_collective next)
     requests_drain(group);
     if (operation_begin_internal(group, &operation, NULL))
         assist_or_request(group, &operation);
+}
+
+int cail_group_maximum(struct cail_group *group, int64_t *values, size_t count)
+{
+    const struct cail_call call = { CAIL_ALLREDUCE, values,     values,
+                                    count,          CAIL_INT64, .op = CAIL_MAX };
+    struct operation operation;
+
+    int r = operation_describe(group, &operation, &call);
+    if (r < 0 || is_empty(&operation))
+        return r;
+    requests_drain(group);
+    operation_begin(group, &operation, &call);
+    operation.internal = true;
+    return assist_or_request(group, &operation);
 }
 
 int cail_start(struct cail_group *group, const struct cail_call *call,

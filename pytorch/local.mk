@@ -14,6 +14,7 @@ EXTRA_DIST += \
 	pytorch/cail_torch/errors.py \
 	pytorch/cail_torch/gloo.py \
 	pytorch/cail_torch/process_group.py \
+	pytorch/cail_torch/profile.py \
 	pytorch/cail_torch/py.typed \
 	pytorch/cail_torch/queued.py \
 	pytorch/cail_torch/reduction.py \

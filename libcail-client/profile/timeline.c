@@ -234,7 +234,7 @@ describe(const struct cail_timed_call *call, bool nonblocking, struct timed_call
 {
     *ret_timed = (struct timed_call){
         .began = (int64_t)call->began,
-        .blocked = (int64_t)clock_ticks_since(call->began),
+        .blocked = totals_ticks_in(call),
         .bytes = call->bytes & TIMED_BYTES_MAX,
         .synchronises = call->synchronises && !nonblocking,
         .row = (uint16_t)(totals_are_sampled() ? 0 : totals_find_row(call, nonblocking)),

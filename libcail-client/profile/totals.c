@@ -100,7 +100,7 @@ uint32_t totals_find_row(const struct cail_timed_call *call, bool nonblocking)
 
 void cail_profile_count(const struct cail_timed_call *call)
 {
-    const struct timed_call timed = { .blocked = (int64_t)clock_ticks_since(call->began),
+    const struct timed_call timed = { .blocked = totals_ticks_in(call),
                                       .bytes = call->bytes & TIMED_BYTES_MAX };
 
     if (totals_are_sampled())

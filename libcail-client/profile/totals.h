@@ -42,6 +42,12 @@ static inline bool totals_are_sampled(void)
     return totals.profiling == CAIL_PROFILING_SAMPLE;
 }
 
+static inline int64_t totals_ticks_in(const struct cail_timed_call *call)
+{
+    const int64_t ticks = (int64_t)((call->ended ?: clock_ticks()) - call->began);
+    return ticks > 0 ? ticks : 0;
+}
+
 /* The index of the row of @call. Without the lock. */
 uint32_t totals_find_row(const struct cail_timed_call *call, bool nonblocking);
 

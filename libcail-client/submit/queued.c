@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cail-profile.h"
 #include "libcail-client/failure.h"
 #include "libcail-client/memory/hold.h"
 #include "libcail-client/submit/request.h"
@@ -16,6 +17,7 @@ struct cail_queued {
     struct operation operation;
     struct hold *hold;
     uint32_t ticket;
+    uint64_t ended; /* in ticks */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -72,6 +74,7 @@ static int run(struct cail_queued *queued, int stream_status)
     request_start(requests, group, &queued->operation);
     int r = request_wait(requests);
     group->in_callback = false;
+    queued->ended = clock_ticks();
     release_slots(queued);
     return r;
 }
@@ -173,6 +176,12 @@ int cail_queued_wait(struct cail_queued *queued)
         pthread_cond_wait(&queued->changed, &queued->lock);
     pthread_mutex_unlock(&queued->lock);
     return queued->result < 0 ? fail_as(queued->result, &queued->failure) : 0;
+}
+
+void cail_queued_times(const struct cail_queued *queued, uint64_t *ret_began, uint64_t *ret_ended)
+{
+    *ret_began = queued->operation.started;
+    *ret_ended = queued->ended;
 }
 
 static bool buffer_holds(const struct buffer *buffer, const void *address, size_t bytes)

@@ -1,4 +1,4 @@
-"""The part of cail.h that the backend uses."""
+"""The part of cail.h and cail-profile.h that the backend uses."""
 
 import ctypes
 import functools
@@ -60,6 +60,14 @@ class Bypass(IntEnum):
     NO_DAEMON = 6
     REFUSED = 7
     RESCUED = 10
+    DRAINING = 13
+    COMPARED = 15
+
+
+class Profiling(IntEnum):
+    SAMPLE = 0
+    REPORT = 1
+    COMPARE = 2
 
 
 class Remedy(IntEnum):
@@ -126,6 +134,37 @@ class Rescue(ctypes.Structure):
 
 Damage = c_int64 * 8
 
+
+class TimedCall(ctypes.Structure):
+    _fields_ = (
+        ("collective", c_int),
+        ("reason", c_int),
+        ("native", c_bool),
+        ("synchronises", c_bool),
+        ("one_node", c_bool),
+        ("site_is_text", c_bool),
+        ("site", ctypes.c_char_p),
+        ("bytes", c_size_t),
+        ("began", c_uint64),
+        ("ended", c_uint64),
+        ("explain", c_void_p),
+        ("arg", c_void_p),
+    )
+
+
+Maximum = ctypes.CFUNCTYPE(c_int, POINTER(c_int64), c_size_t, c_void_p)
+
+
+class TimelineSpec(ctypes.Structure):
+    _fields_ = (
+        ("id", c_uint64),
+        ("size", c_int),
+        ("lasts", c_bool),
+        ("maximum", Maximum),
+        ("arg", c_void_p),
+    )
+
+
 _OUT = POINTER(c_void_p)
 # The result, and then the arguments.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -150,6 +189,17 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cail_queued_release": (None, c_void_p),
     "cail_damage_assess": (None, POINTER(Failure), c_int, c_size_t, c_bool, POINTER(Damage)),
     "cail_damage_plan": (None, POINTER(Damage), c_int, c_size_t, POINTER(Rescue)),
+    "cail_profile_start": (c_int, c_int, c_int, c_int),
+    "cail_profile_clock": (c_uint64,),
+    "cail_profile_take": (c_int, _OUT, POINTER(c_size_t)),
+    "cail_queued_times": (None, c_void_p, POINTER(c_uint64), POINTER(c_uint64)),
+    "cail_group_maximum": (c_int, c_void_p, POINTER(c_int64), c_size_t),
+    "cail_timeline_new": (c_int, POINTER(TimelineSpec), _OUT),
+    "cail_timeline_free": (None, c_void_p),
+    "cail_timeline_add": (ctypes.c_uint, c_void_p, POINTER(TimedCall), c_void_p),
+    "cail_report_open": (c_int, ctypes.c_char_p, _OUT),
+    "cail_report_add": (None, c_void_p, ctypes.c_char_p, c_size_t),
+    "cail_report_close": (c_int, c_void_p),
 }
 
 

@@ -25,6 +25,7 @@ class Call:
     recv_sizes: Sequence[int] | None = None
     timeout: timedelta | None = None  # in place of the group's
     blocking: bool = False  # the caller waits for it at once
+    site: bytes | None = None  # for the report
 
     @property
     def tensors(self) -> Sequence[Tensor]:

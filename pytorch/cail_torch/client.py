@@ -4,7 +4,7 @@ import ctypes
 import errno
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_void_p
 from datetime import timedelta
 
@@ -83,6 +83,11 @@ class Group:
             self._library.cail_group_give_way(self._handle, gives_way)
         _check(self._library.cail_run(self._handle, call))
 
+    def maximum(self, words: Sequence[int]) -> list[int]:
+        values = (ctypes.c_int64 * len(words))(*words)
+        _check(self._library.cail_group_maximum(self._handle, values, len(words)))
+        return values[:]
+
     def run_after(self, call: abi.Call, stream: int) -> None:
         """Blocks too, but matches a call that another rank has queued."""
         request = c_void_p()
@@ -107,6 +112,11 @@ class Queued:
 
     def wait(self) -> None:
         _check(abi.library().cail_queued_wait(self._handle))
+
+    def times(self) -> tuple[int, int]:
+        began, ended = ctypes.c_uint64(), ctypes.c_uint64()
+        abi.library().cail_queued_times(self._handle, began, ended)
+        return began.value, ended.value
 
     def copy(self, target: int, source: int, size: int) -> None:
         """After a failure, between the host and the call's buffers."""

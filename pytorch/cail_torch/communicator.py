@@ -5,6 +5,7 @@ time, and all ranks change route at the same one.
 
 import errno
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -18,15 +19,25 @@ from .connection import connection
 from .disagreement import explain_disagreement
 from .errors import OutageWarning, end_process
 from .gloo import Gloo
+from .profile import Timeline, profile
 from .queued import QueuedBuffers
 
 AnyBuffers = Buffers | QueuedBuffers
 
 # The longest interval between two votes on returning, in seconds and in calls.
-LONGEST_INTERVAL = {Bypass.NO_DAEMON: (1.0, 64), Bypass.REFUSED: (32.0, 4096)}
+OUTAGE_INTERVAL, REFUSAL_INTERVAL = (1.0, 64), (32.0, 4096)
 # A long call runs beside the program's computing, whose processor its waits must not take.
 GIVING_WAY_BYTES_MIN = 1 << 20
-OUTAGES = (Cause.DRAINED, Cause.DAEMON_LOST, Cause.LINK_LOST)
+OUTAGES: dict[object, Bypass] = {
+    Cause.DRAINED: Bypass.DRAINING,
+    Cause.DAEMON_LOST: Bypass.NO_DAEMON,
+    Cause.LINK_LOST: Bypass.NO_DAEMON,
+}
+FORMING_OUTAGES = {errno.ENOTCONN: Bypass.NO_DAEMON, errno.ESHUTDOWN: Bypass.DRAINING}
+
+
+def _on_cpu(buffers: AnyBuffers) -> bool:
+    return isinstance(buffers, Buffers) and buffers.memory.stream is None
 
 
 class Communicator:
@@ -40,6 +51,21 @@ class Communicator:
         self._absence = Bypass.NO_DAEMON
         self._interval, self._next_vote, self._voted_at = 1, 0, time.monotonic()
         self._vote()
+        self._bypass: Bypass | None = None  # of the latest call
+        identity, self._owns_profile = profile.join(self.gloo, rank, size)
+        self._timeline = Timeline(identity, size, self._owns_profile) if identity else None
+
+    def close(self, failed: bool) -> None:
+        self.group = None
+        if not failed:  # Otherwise a thread may still be in a call.
+            self._stop_timing()
+        if self._owns_profile:
+            profile.end(None if failed else self.gloo, self.rank)
+
+    def _stop_timing(self) -> None:
+        timeline, self._timeline = self._timeline, None
+        if timeline:
+            timeline.close()
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
@@ -48,6 +74,32 @@ class Communicator:
 
     def run(self, buffers: AnyBuffers) -> None:
         """Fill the receive buffer."""
+        timeline, self._bypass = self._timeline, None
+        if not timeline:
+            self._route(buffers)
+            return
+        times = timeline.begin(), 0
+        try:
+            self._route(buffers)
+        except BaseException:
+            self._stop_timing()  # The ranks may be out of step.
+            raise
+        if isinstance(buffers, QueuedBuffers):
+            began, ended = buffers.queued.times()
+            times = began, ended if self._bypass is None else 0
+        one_node = self.group is not None and not self.group.spans_nodes
+        # Later CUDA calls may be queued on the group already.
+        maximum = self._maximum_on_node if one_node and _on_cpu(buffers) else self.gloo.maximum
+        timeline.add(buffers.call, self._bypass, times, one_node, maximum)
+
+    def _maximum_on_node(self, words: Sequence[int]) -> list[int]:
+        """Gloo's takes as long as many calls. A stopped group fails this and the next call."""
+        with suppress(Failure):
+            if self.group:
+                return self.group.maximum(words)
+        return self.gloo.maximum(words)
+
+    def _route(self, buffers: AnyBuffers) -> None:
         self._calls += 1
         if isinstance(buffers, QueuedBuffers) and not self.group:
             with suppress(Failure):
@@ -57,6 +109,9 @@ class Communicator:
         group = self.group
         if not group:
             self._run_on_gloo(buffers, self._absence)
+            return
+        if self._timeline and _on_cpu(buffers) and self._timeline.holds_back(buffers.call):
+            self._run_on_gloo(buffers, Bypass.COMPARED)
             return
         try:
             self._offload(group, buffers)
@@ -83,6 +138,10 @@ class Communicator:
     def _run_on_gloo(self, buffers: AnyBuffers, reason: Bypass) -> None:
         with buffers.on_host() as (send, recv):
             self.gloo.run(buffers.call, send, recv)
+        self._count_bypass(buffers, reason)
+
+    def _count_bypass(self, buffers: AnyBuffers, reason: Bypass) -> None:
+        self._bypass = reason
         connection.count_bypass(buffers.call.collective, reason)
 
     def _close(self, group: Group, buffers: AnyBuffers, failure: Failure | None) -> None:
@@ -114,7 +173,7 @@ class Communicator:
             return
 
         self.group, self._interval, self._next_vote = None, 1, self._calls + 1
-        self._absence = Bypass.NO_DAEMON if rescue.cause in OUTAGES else Bypass.REFUSED
+        self._absence = OUTAGES.get(rescue.cause, Bypass.REFUSED)
         why = str(failure or f"see the error of rank {rescue.failed_rank}")
         if rescue.cause == Cause.MISMATCH:
             raise explain_disagreement(self._store, self.rank, self.size, self._calls, call, why)
@@ -137,7 +196,7 @@ class Communicator:
                 kept = recv[: finished_bytes if rescue.remedy == Remedy.KEEP_PREFIX else 0].clone()
                 self.gloo.run(call, send, recv)
                 recv[: len(kept)] = kept
-        connection.count_bypass(call.collective, Bypass.RESCUED)
+        self._count_bypass(buffers, Bypass.RESCUED)
 
     def _vote(self, postpone: bool = False) -> None:
         """
@@ -145,27 +204,29 @@ class Communicator:
         `postpone` that while its call is queued on the group that has stopped.
         """
         client = None if self._disabled or postpone else connection.get()
-        seconds, calls = LONGEST_INTERVAL[self._absence]
+        seconds, calls = REFUSAL_INTERVAL if self._absence == Bypass.REFUSED else OUTAGE_INTERVAL
         in_time = self._interval * seconds / max(time.monotonic() - self._voted_at, 1e-6)
         interval = 1 if postpone else max(int(min(in_time, 2 * self._interval, calls)), 1)
         lacking = 0 if client else self.size - self.rank
-        disabled, lacking, negated_interval, warned = self.gloo.maximum(
-            [self._disabled, lacking, -interval, OutageWarning.given]
+        draining = not client and connection.is_draining
+        disabled, lacking, draining_somewhere, negated_interval, warned = self.gloo.maximum(
+            [self._disabled, lacking, draining, -interval, OutageWarning.given]
         )
         self._disabled, self._interval = bool(disabled), -negated_interval
         self._next_vote, self._voted_at = self._calls + self._interval, time.monotonic()
         if disabled:
             return
         if lacking or not client:
+            if self._absence != Bypass.REFUSED:
+                self._absence = Bypass.DRAINING if draining_somewhere else Bypass.NO_DAEMON
             speaks = self.rank == self.size - lacking and not warned
             OutageWarning.give(f"running on gloo: {connection.problem}", speaks)
             return
         try:
             group = Group(client, self.rank, self.size, self.gloo.allgather)
         except Failure as failure:
-            connection.rest(str(failure), self._voted_at)
-            outage = failure.errno in (errno.ENOTCONN, errno.ESHUTDOWN)
-            self._absence = Bypass.NO_DAEMON if outage else Bypass.REFUSED
+            connection.rest(failure, self._voted_at)
+            self._absence = FORMING_OUTAGES.get(failure.errno, Bypass.REFUSED)
             OutageWarning.give(f"running on gloo: {failure}", self.rank == 0 and not warned)
         else:
             group.set_timeout(self._timeout)

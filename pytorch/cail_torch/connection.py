@@ -1,5 +1,6 @@
 """The one connection to the daemon that a process's groups share."""
 
+import errno
 import threading
 import time
 
@@ -13,7 +14,7 @@ REST_SECONDS_MAX = 64.0
 
 class Connection:
     def __init__(self) -> None:
-        self.problem = ""
+        self.problem, self.is_draining = "", False
         self._lock = threading.Lock()
         self._client: Client | None = None
         self._found_a_daemon: bool | None = None
@@ -30,8 +31,12 @@ class Connection:
             try:
                 self._client = self._client or self._connect()
             except (Failure, OSError) as failure:
-                self.rest(str(failure), began)
+                self.rest(failure, began)
             return self._client
+
+    def current(self) -> Client | None:
+        """The latest client, which may have lost its daemon."""
+        return self._client
 
     def _connect(self) -> Client:
         """A daemon that somebody else has started is theirs to start again."""
@@ -46,10 +51,10 @@ class Connection:
                 return client
         return Client(may_start_daemon=not self._found_a_daemon)
 
-    def rest(self, problem: str, began: float) -> None:
+    def rest(self, problem: Failure | OSError, began: float) -> None:
         """After a vain attempt that began at this time."""
         now = time.monotonic()
-        self.problem = problem
+        self.problem, self.is_draining = str(problem), problem.errno == errno.ESHUTDOWN
         self._next_attempt = now + min(REST_FACTOR * (now - began), REST_SECONDS_MAX)
 
     def count_bypass(self, collective: Collective, reason: Bypass) -> None:

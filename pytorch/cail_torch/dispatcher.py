@@ -20,6 +20,7 @@ from .communicator import Communicator
 from .connection import connection
 from .device_memory import DeviceMemory
 from .errors import end_process
+from .profile import profile
 from .queued import CallStream, QueuedBuffers
 from .runner import Runner
 from .work import StreamWork, Work
@@ -45,7 +46,7 @@ class Dispatcher:
         self._queued_on: torch.device | None = None  # if the last call was queued
 
     def submit(self, call: Call, results: Sequence[Tensor]) -> Work:
-        device = call.device()
+        device, call.site = call.device(), profile.site()
         with self._lock:
             if device.type == "cuda":
                 work = self._add_on_device(call, results, device)
@@ -100,7 +101,7 @@ class Dispatcher:
     ) -> None:
         try:
             with torch.cuda.stream(memory.own_stream):
-                memory.own_stream.wait_event(ready)
+                ready.synchronize()  # The program's own work is no part of the call's time.
                 self._run(call, memory, error)
                 memory.own_stream.synchronize()
         finally:
@@ -184,7 +185,8 @@ class Dispatcher:
         if hasattr(sys, "last_value") and not threading.main_thread().is_alive():
             self.abort()
         self._runner.stop(ABORT_SECONDS if self._aborted else None)
+        failed = self._runner.has_ended()
         self._runner.end("the process group has been destroyed")
-        self._communicator.group = None
+        self._communicator.close(failed)
         for memory in self._devices.values():
             memory.close()

@@ -27,6 +27,10 @@ class OutageWarning:
         cls.given = True
 
 
+def log_error(message: str) -> None:
+    _log.error("[cail ERROR] %s", message)
+
+
 def end_process(why: str) -> NoReturn:
     """For where no exception could keep the program from using a wrong result."""
     _log.critical("[cail ERROR] ending the process, because %s", why)

@@ -1,5 +1,6 @@
 """A small model's losses over 50 steps, against those under gloo."""
 
+import time
 from collections.abc import Callable
 
 import torch
@@ -62,6 +63,7 @@ def follow_gloo(rank: Rank) -> None:
             if rank.index == 0 and step == KILL_STEP:
                 assert count() > before
                 rank.cluster.signal(node)
+                time.sleep(0.15)  # On one node, ranks look for their daemon ten times a second.
             if rank.index == 0 and step == RESTART_STEP:
                 rank.cluster.restart(node)
 
