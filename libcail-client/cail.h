@@ -265,10 +265,15 @@ int cail_enqueue(struct cail_group *group, const struct cail_call *call, void *s
 
 /*
  * Block until @queued has run, and return the collective's result. Any thread may call this. After
- * a failure the stream stands still, so that the caller can supply the result. If the group's
- * timeout then passes with neither a copy nor the release, the stream's CUDA context fails.
+ * a failure the stream stands still, so that the caller can supply the result.
  */
 int cail_queued_wait(struct cail_queued *queued);
+
+/*
+ * Have @handler called, in a stream callback, if a stream stands still for its group's timeout with
+ * neither a copy nor the release. It must end the process. Once, before any call is queued.
+ */
+void cail_set_fatal_handler(void (*handler)(const char *message));
 
 /*
  * After a failure, copy from a buffer of @queued to host memory, or from there to its receive

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cail.h"
 #include "libcail-client/memory/driver.h"
 #include "proto/clock.h"
 #include "proto/sizes.h"
@@ -29,6 +30,8 @@ struct hold {
     uint32_t tickets;
     sem_t vacant;
 };
+
+static void (*_Atomic fatal_handler)(const char *message);
 
 /*
  * As text, because this library is built without CUDA. Every thread of the one block polls. The
@@ -60,9 +63,9 @@ static const char kernel_ptx[] =
     "    sub.s64 t, t, began;\n"
     "    setp.lt.s64 p, t, limit;\n"
     "    @p bra POLL;\n"
-    "    st.volatile.global.u64 [box + 8], -1;\n"
+    "    st.volatile.global.u64 [box + 40], 1;\n"
     "    membar.sys;\n"
-    "    trap;\n"
+    "    ret;\n"
     "COPY:\n"
     "    membar.sys;\n"
     "    ld.volatile.global.u64 to, [box + 16];\n"
@@ -187,14 +190,36 @@ int hold_get(const struct located *where, struct hold **ret_hold, uint32_t *ret_
     return r;
 }
 
+void cail_set_fatal_handler(void (*handler)(const char *message))
+{
+    fatal_handler = handler;
+}
+
+/*
+ * It must be a callback. Without MPS, a stream that waits for an event behind the kernel would
+ * otherwise use up its process's turns on the GPU, which the daemon is waiting for.
+ */
+static void after_kernel(uintptr_t stream, int status, void *arg)
+{
+    const struct hold *hold = arg;
+
+    (void)stream;
+    if (status != 0 || !hold->mailbox->expired)
+        return;
+    fatal_handler("CAIL: a collective has failed, and its result was not supplied within the "
+                  "group's timeout; its CUDA stream cannot go on");
+    for (;;)
+        pause();
+}
+
 int hold_queue(struct hold *hold, uint32_t ticket, uintptr_t stream, uint64_t timeout_ns,
                struct error *err)
 {
     struct device_visit visit;
 
-    int status = device_enter(&(struct located){ .context = hold->context }, &visit);
-    if (status == 0)
-        status = launch(hold, ticket, stream, timeout_ns);
+    int status = device_enter(&(struct located){ .context = hold->context }, &visit)
+                     ?: launch(hold, ticket, stream, fatal_handler ? timeout_ns : 0)
+                     ?: cuda_driver.add_callback(stream, after_kernel, hold, 0);
     device_leave(&visit);
     return device_check(status, "queue a call on the stream", err);
 }
@@ -216,11 +241,9 @@ static int ask_kernel(struct hold_mailbox *mailbox, void *to, const void *from, 
     mailbox->bytes = bytes;
     /* Both words are sequentially consistent, and the kernel has a barrier beside each. */
     mailbox->request = request;
-    for (uint64_t served; (served = mailbox->served) != request; usleep(POLL_US)) {
-        if (served == HOLD_EXPIRED)
-            return error_set(err, -EIO,
-                             "the stream was held for longer than the group's timeout, and its "
-                             "CUDA context has been failed");
+    for (; mailbox->served != request; usleep(POLL_US)) {
+        if (mailbox->expired)
+            return error_set(err, -EIO, "the stream was held for longer than the group's timeout");
         if (clock_now() > deadline)
             return error_set(err, -EIO,
                              "the GPU does not answer; its CUDA context may have failed");

@@ -13,19 +13,18 @@ struct hold;
 /* In pinned memory, where the kernel reads it. */
 struct hold_mailbox {
     _Atomic uint64_t request; /* a ticket in the upper half, and a count of its copies; else 0 */
-    _Atomic uint64_t served;  /* the latest request, or HOLD_EXPIRED */
+    _Atomic uint64_t served;  /* the latest request */
     uint64_t to, from, bytes;
+    _Atomic uint64_t expired;
 };
-
-#define HOLD_EXPIRED UINT64_MAX
 
 /* The first call for a context loads the kernel, and so may wait for the GPU. */
 int hold_get(const struct located *where, struct hold **ret_hold, uint32_t *ret_ticket,
              struct error *err);
 
 /*
- * Queue the kernel. If it then holds @stream for @timeout_ns (0 for ever) without a copy, it fails
- * the context, so that the program neither hangs nor goes on with a wrong result.
+ * Queue the kernel. If it then holds @stream for @timeout_ns (0 for ever) without a copy, the
+ * fatal handler is called, so that the program neither hangs nor goes on with a wrong result.
  */
 int hold_queue(struct hold *hold, uint32_t ticket, uintptr_t stream, uint64_t timeout_ns,
                struct error *err);

@@ -57,7 +57,8 @@ int cail_report_open(const char *json_path, struct cail_report **ret_report)
     if (r < 0) {
         close(report->socket);
         free(report);
-        return fail(r, "cannot run %s: %s; install all of CAIL", program, strerror(-r));
+        return fail(r, "cannot run %s: %s; install all of CAIL, or the package caild", program,
+                    strerror(-r));
     }
     *ret_report = report;
     return 0;

@@ -186,6 +186,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cail_enqueue": (c_int, c_void_p, POINTER(Call), c_void_p, _OUT),
     "cail_queued_wait": (c_int, c_void_p),
     "cail_queued_copy": (c_int, c_void_p, c_void_p, c_void_p, c_size_t),
+    "cail_set_fatal_handler": (None, c_void_p),
     "cail_queued_release": (None, c_void_p),
     "cail_damage_assess": (None, POINTER(Failure), c_int, c_size_t, c_bool, POINTER(Damage)),
     "cail_damage_plan": (None, POINTER(Damage), c_int, c_size_t, POINTER(Rescue)),
@@ -223,4 +224,6 @@ def library() -> ctypes.CDLL:
             function.restype, function.argtypes = result, arguments
     except (OSError, AttributeError) as error:
         raise OSError(f"{error}; install this release of CAIL, with its bin/ in PATH") from None
+    # It needs no interpreter's lock, and prints what each thread is doing.
+    loaded.cail_set_fatal_handler(ctypes.pythonapi.Py_FatalError)
     return loaded

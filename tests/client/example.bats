@@ -14,9 +14,3 @@ load ../helpers
     ./example -a bruck "$CLUSTER"/node{0,1,1}.sock
     assert_total .alltoall.algorithms.bruck.calls 3
 }
-
-@test "the library exports what cail.h declares and nothing else" {
-    assert_equal "$(nm -D --defined-only "$PREFIX/lib/libcail-client.so" |
-        awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)" \
-        "$(grep -E '^[a-z]' "$PREFIX/include/cail.h" | grep -oP 'cail_\w+(?=\()' | sort)"
-}

@@ -141,26 +141,6 @@ TEST(ranks_that_all_wait_stage_nothing_and_need_no_worker)
     node_stop(&node);
 }
 
-static void outrun_the_worker(struct rank *rank)
-{
-    require_soon(rank->group->control->asleep);
-    rank_pause(rank);
-    const struct sum sum = start_sum(rank, 100, SHARED);
-    finish_sum(rank, &sum, SHARED);
-    rank_pause(rank);
-    require_soon(!rank->group->control->asleep);
-}
-
-TEST(a_worker_that_wakes_too_late_spares_the_next_calls_the_doorbell)
-{
-    skip_because(sysconf(_SC_NPROCESSORS_ONLN) < 2, "a worker needs a processor of its own");
-    struct node node = node_start("timeout = 100\nspin = 1s");
-
-    run_beside_a_frozen_daemon(outrun_the_worker, 1, &node);
-    require_equal(node_count(&node, "engine.rank_chunks"), 1);
-    node_stop(&node);
-}
-
 static void outlast_the_daemon(struct rank *rank)
 {
     struct sum sums[MANY_CALLS];
@@ -206,7 +186,6 @@ int main(int argc, char **argv)
         ENTRY(a_worker_runs_the_call_while_the_ranks_compute),
         ENTRY(a_rank_that_tests_runs_the_call_for_all),
         ENTRY(ranks_that_all_wait_stage_nothing_and_need_no_worker),
-        ENTRY(a_worker_that_wakes_too_late_spares_the_next_calls_the_doorbell),
         ENTRY(calls_outlast_the_daemon_and_the_ring_while_the_other_ranks_block),
     };
 

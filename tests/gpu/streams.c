@@ -2,6 +2,8 @@
 #include <cuda.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "tests/client/children.h"
 #include "tests/client/job.h"
@@ -126,18 +128,23 @@ static void supply_a_result(struct rank *rank, CUcontext context)
         require_equal(pageable[i], ~input[i]);
 }
 
+static void on_fatal(const char *message)
+{
+    require(strstr(message, "timeout"));
+    _exit(EXIT_SUCCESS);
+}
+
 /* The stream neither waits for ever nor goes on. */
 static void supply_nothing(struct rank *rank)
 {
     const struct cail_call call = sum_of(rescued, rescued);
     struct cail_queued *queued;
 
+    cail_set_fatal_handler(on_fatal);
     cail_group_set_timeout(rank->group, 100);
     require_ok(cail_enqueue(rank->group, &call, stream, &queued));
-    require(cuStreamSynchronize(stream) != CUDA_SUCCESS);
-    require_equal(cail_queued_wait(queued), -ECANCELED);
-    require_failure(cail_queued_copy(queued, output, rescued, BYTES), -EIO, "timeout");
-    cail_queued_release(queued);
+    cuStreamSynchronize(stream);
+    require(!"the stream has gone on");
 }
 
 static void use_streams(struct rank *rank)

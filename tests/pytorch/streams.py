@@ -62,6 +62,12 @@ def use_segments(rank: Rank) -> None:
     def mapped_bytes() -> int:
         return rank.cluster.count("gpu.mapped_bytes")[0]
 
+    def has_only_anchor() -> bool:
+        """A queued call's tensor is freed in stream order, and small ones have their own pool."""
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        return bool(torch.cuda.memory_stats()["reserved_bytes.large_pool.current"] == anchor.nbytes)
+
     addresses = set()
     anchor = torch.empty(PART_BYTES, dtype=torch.uint8, device=rank.device)  # keeps the segment
     for salt in range(3):
@@ -72,9 +78,8 @@ def use_segments(rank: Rank) -> None:
         # A buffer of the backend's own would not be made of such parts.
         assert mapped_bytes() % PART_BYTES == 0
         del tensor
-        torch.cuda.empty_cache()
-        assert torch.cuda.memory_reserved() == anchor.nbytes
-    assert len(addresses) == 1
+        wait_until(has_only_anchor)
+    assert len(addresses) == 1, addresses
     wait_until(lambda: mapped_bytes() == 0)
     rank.meet("returned")
     stay_in_order(rank)

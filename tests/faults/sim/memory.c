@@ -60,10 +60,12 @@ int __wrap_fallocate(int fd, int mode, off_t offset, off_t bytes)
 
 /* The only request that simulated ranks make is for another's memory. */
 int __wrap_client_call(struct cail_client *client, struct message *message,
-                       struct message_fds *ret_fds, struct error *err)
+                       const struct message_fds *fds, struct message_fds *ret_fds,
+                       struct error *err)
 {
     int process = (int)message->local_peer.client;
 
+    (void)fds;
     if (world.acting && client_hung_up(client))
         return error_set(err, -ENOTCONN, "no daemon");
     *ret_fds = (struct message_fds){

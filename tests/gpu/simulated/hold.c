@@ -30,8 +30,7 @@ static void run_hold(int gpu, const void *given)
             box->served = served = request;
             began = clock_now();
         } else if (clock_now() - began >= arguments->timeout_ns) {
-            box->served = HOLD_EXPIRED;
-            context_fault("a kernel has trapped");
+            box->expired = 1;
             return;
         }
     }
