@@ -38,7 +38,8 @@ def late_rank(device: str) -> None:
             errors = Job(cluster, 3, device, {"CAIL_REPORT_FILE": str(file)}).run(be_late)
             report, slept = json.loads(file.read_text()), (cluster.folder / "slept").read_text()
             assert errors.count("[cail] report: 3 ranks") == 1, errors
-            late, site = report["late_ranks"][0], report["sites"][0]
+            late = report["late_ranks"][0]
+            site = next(each for each in report["sites"] if each["collective"] == "allreduce")
             assert late["rank"] == LATE_RANK, errors
             assert late["seconds"] > 0.9 * float(slept), errors
             assert site["function"].startswith("late_sum (reports.py:"), errors

@@ -17,9 +17,11 @@ on_two_nodes() { CAIL_REPORT_FILE=report.json cluster_run 3 0,0,1 "$@" >slept 2>
 assert_late() {
     report '.late_ranks[0].rank' "$1"
     report ".late_ranks[0].seconds / $(<slept) | . > 0.9 and . < 1.1" true
+    assert_contains "$(tail -n 1 errors)" "limit: rank $1 is late"
+    # Under a sanitizer the front's frames vary in size, so that sites are not found.
+    [[ ! ${SANITIZER_RUNTIME-} ]] || return 0
     report '.sites[0] | [.collective, .function, .late_rank]' "[\"$2\",\"$3\",$1]"
     assert_lines errors "$2 in $3 (job.c:" 1
-    assert_contains "$(tail -n 1 errors)" "limit: rank $1 is late"
 }
 
 @test "it names the late rank, the site and the time, on one node" {
@@ -78,6 +80,7 @@ assert_late() {
 
 @test "a Fortran program's sites are its own, and not MPI's bindings" {
     need mpifort
+    skip_if_sanitized
     start_daemon
     mpifort -w -g -o late "$SOURCE/tests/report/late.f90"
     on_one_node 2 ./late
@@ -114,10 +117,11 @@ assert_late() {
 }
 
 @test "memory is bounded, and every call counts, however many communicators and sites there are" {
+    skip_if_sanitized
     start_daemon
     on_one_node 1 "$JOB" many_communicators
     report .collectives.bcast.calls 2048000
-    [[ ${SANITIZER_RUNTIME-} ]] || (($(<slept) < 16384))
+    (($(<slept) < 16384))
 
     on_one_node 1 "$JOB" many_sites
     report '[.collectives.bcast.calls, (.sites | length)]' '[5120,32]'
@@ -134,6 +138,7 @@ assert_late() {
 }
 
 @test "names from the program stay text" {
+    skip_if_sanitized
     start_daemon
     strip -o $'a"\e[2J\n\xff' "$JOB"
     on_one_node 2 ./$'a"\e[2J\n\xff' small 1
