@@ -68,6 +68,7 @@ libcail_client_libcail_client_la_SOURCES = \
 	libcail-client/stage/undo.c libcail-client/stage/undo.h \
 	libcail-client/submit/notice.c \
 	libcail-client/submit/pending.c libcail-client/submit/pending.h \
+	libcail-client/submit/pieces.c libcail-client/submit/pieces.h \
 	libcail-client/submit/queued.c \
 	libcail-client/submit/request.c libcail-client/submit/request.h
 libcail_client_libcail_client_la_LIBADD = libcail-client/libarena.la \
