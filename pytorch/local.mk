@@ -13,6 +13,7 @@ EXTRA_DIST += \
 	pytorch/cail_torch/dispatcher.py \
 	pytorch/cail_torch/errors.py \
 	pytorch/cail_torch/gloo.py \
+	pytorch/cail_torch/parts.py \
 	pytorch/cail_torch/process_group.py \
 	pytorch/cail_torch/profile.py \
 	pytorch/cail_torch/py.typed \

@@ -60,7 +60,7 @@ class Communicator:
         if not failed:  # Otherwise a thread may still be in a call.
             self._stop_timing()
         if self._owns_profile:
-            profile.end(None if failed else self.gloo, self.rank)
+            profile.end(self._store, self.rank, self.size, failed)
 
     def _stop_timing(self) -> None:
         timeline, self._timeline = self._timeline, None

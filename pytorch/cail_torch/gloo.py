@@ -12,8 +12,6 @@ from .abi import Collective
 from .call import Call
 from .reduction import Reduction
 
-COLLECT_TAG = 0x4CA11
-
 
 class Gloo:
     """Buffers are bytes in host memory. They are used in inference mode: see Buffers."""
@@ -36,23 +34,6 @@ class Gloo:
     def maximum(self, words: Sequence[int]) -> list[int]:
         everyone = memoryview(self.allgather(array("q", words).tobytes())).cast("q")
         return [max(everyone[i :: len(words)]) for i in range(len(words))]
-
-    def collect(self, mine: bytes) -> list[bytes]:
-        """Rank 0 gets the bytes of all ranks."""
-        if self._rank > 0:
-            data = torch.frombuffer(bytearray(mine), dtype=torch.uint8)
-            for message in torch.tensor([len(mine)], device="cpu"), data:
-                self.backend.send([message], 0, COLLECT_TAG).wait()
-            return []
-        everyone = [mine]
-        for rank in range(1, self._size):
-            length = torch.tensor([0], device="cpu")
-            self.backend.recv([length], rank, COLLECT_TAG).wait()
-            theirs = bytearray(int(length))
-            into = torch.frombuffer(theirs, dtype=torch.uint8)
-            self.backend.recv([into], rank, COLLECT_TAG).wait()
-            everyone.append(bytes(theirs))
-        return everyone
 
     def broadcast(self, buffer: Tensor, root: int) -> None:
         self.backend.broadcast(buffer, root).wait()

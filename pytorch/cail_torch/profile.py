@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from . import abi, settings
+from . import abi, parts, settings
 from .abi import Bypass, Collective, Profiling
 from .call import Call
 from .client import Failure
@@ -85,16 +85,16 @@ class Profile:
             self._sites.setdefault(key, text.encode(errors="replace"))
         return self._sites.get(key)
 
-    def end(self, gloo: Gloo | None, rank: int) -> None:
-        """Collective, unless there is no `gloo` because this rank has failed."""
+    def end(self, store: dist.Store, rank: int, size: int, failed: bool) -> None:
         profiling, self.profiling = self.profiling, None
-        if not profiling or not gloo:
+        if not profiling or failed:
             return
         try:
-            parts = gloo.collect(_take_part())
             if rank == 0:
-                _print_report(parts, self._file)
-        except (Failure, RuntimeError) as error:
+                _print_report([_take_part(), *parts.collect(store, size)], self._file)
+            else:
+                parts.hand_in(store, rank, _take_part())
+        except (Failure, RuntimeError, TimeoutError) as error:
             if rank == 0:
                 log_error(f"the report is incomplete or missing: {error}")
 
@@ -116,11 +116,11 @@ def _take_part() -> bytes:
     return data
 
 
-def _print_report(parts: Sequence[bytes], file: bytes) -> None:
+def _print_report(everyone: Sequence[bytes], file: bytes) -> None:
     library, report = abi.library(), c_void_p()
     sys.stderr.flush()
     if (result := library.cail_report_open(file or None, report)) == 0:
-        for part in parts:
+        for part in everyone:
             library.cail_report_add(report, part, len(part))
         result = library.cail_report_close(report)
     if result < 0:

@@ -16,7 +16,7 @@ cases() { "$python" "$SOURCE/tests/pytorch/run" --seconds 280 "$@" 3>&-; }
 pip() { "$python" -m pip -q --disable-pip-version-check --no-cache-dir "$@"; }
 
 @test "every collective is right on one node, on two and with no daemon, and is reported" {
-    cases one_node two_nodes no_daemon late_rank compared watched
+    cases one_node two_nodes no_daemon late_rank compared watched one_rank_fails
 }
 
 @test "calls overlap, time out, name ranks that disagree, and outlast their daemon" {

@@ -1,11 +1,12 @@
 """The report, and the same figures in `cailctl jobs`."""
 
 import json
+import os
 import time
 
 import torch.distributed as dist
 from results import data, same
-from rig import Job, Rank, start_cluster
+from rig import Job, Rank, raises, start_cluster
 from waiting import total
 
 LATE_RANK, DELAY, ROUNDS = 1, 0.25, 4
@@ -74,4 +75,23 @@ def watched(device: str) -> None:
         assert "[cail" not in Job(cluster, 2, device).run(be_watched)
 
 
-CASES = [late_rank, compared, watched]
+def fail_alone(rank: Rank, failing: int) -> None:
+    with raises("its own" if rank.index == failing else ""):
+        try:
+            if rank.index == failing:
+                raise ValueError("its own")
+            dist.all_reduce(data(rank.index, 10))
+        finally:
+            dist.destroy_process_group()
+    os._exit(0)
+
+
+def one_rank_fails(device: str) -> None:
+    """The report must not keep it, since the other waits for it in a call."""
+    with start_cluster(1) as cluster:
+        job = Job(cluster, 2, device, {"CAIL_REPORT": "1"})
+        assert "[cail] report" not in job.run(fail_alone, 1)
+        assert "rank 1 did not finish within 1 s" in job.run(fail_alone, 0)
+
+
+CASES = [late_rank, compared, watched, one_rank_fails]
