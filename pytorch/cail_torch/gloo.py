@@ -13,6 +13,14 @@ from .call import Call
 from .reduction import Reduction
 
 
+def _finish(work: dist.Work) -> None:
+    """A time-out or a dead rank is the same exception on either route."""
+    try:
+        work.wait()
+    except RuntimeError as error:
+        raise dist.DistBackendError(f"a call failed on gloo: {error}") from None
+
+
 class Gloo:
     """Buffers are bytes in host memory. They are used in inference mode: see Buffers."""
 
@@ -36,7 +44,7 @@ class Gloo:
         return [max(everyone[i :: len(words)]) for i in range(len(words))]
 
     def broadcast(self, buffer: Tensor, root: int) -> None:
-        self.backend.broadcast(buffer, root).wait()
+        _finish(self.backend.broadcast(buffer, root))
 
     def reduce(self, buffer: Tensor, reduction: Reduction, root: int | None = None) -> None:
         """In place. Without a root, every rank gets the result."""
@@ -44,13 +52,13 @@ class Gloo:
         # The one dtype that CAIL reduces and gloo does not.
         operands = elements.int() if reduction.dtype == torch.int16 else elements
         if root is None:
-            self.backend.allreduce(operands, reduction.gloo_op).wait()
+            _finish(self.backend.allreduce(operands, reduction.gloo_op))
         else:
-            self.backend.reduce(operands, root, reduction.gloo_op).wait()
+            _finish(self.backend.reduce(operands, root, reduction.gloo_op))
         elements.copy_(operands)
 
     def reduce_sparse(self, tensor: Tensor, reduction: Reduction) -> None:
-        self.backend.allreduce(tensor, reduction.gloo_op).wait()
+        _finish(self.backend.allreduce(tensor, reduction.gloo_op))
         if reduction.averages:
             tensor.div_(self._size)
 
@@ -61,7 +69,7 @@ class Gloo:
         elif call.collective == Collective.BARRIER:
             options = dist.BarrierOptions()
             options.timeout = call.timeout or options.timeout
-            self.backend.barrier(options).wait()
+            _finish(self.backend.barrier(options))
         elif call.collective == Collective.BCAST:
             self.broadcast(send if self._rank == call.root else recv, call.root)
         else:
@@ -93,4 +101,4 @@ class Gloo:
         self, send: Tensor, send_sizes: Sequence[int], recv: Tensor, recv_sizes: Sequence[int]
     ) -> None:
         options = dist.AllToAllOptions()
-        self.backend.alltoall_base(recv, send, recv_sizes, send_sizes, options).wait()
+        _finish(self.backend.alltoall_base(recv, send, recv_sizes, send_sizes, options))

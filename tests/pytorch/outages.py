@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -94,9 +95,21 @@ def sum_once(rank: Rank) -> None:
     same(tensor, total(rank, 10))
 
 
+def sum_and_time_out(rank: Rank) -> None:
+    sum_once(rank)
+    group = dist.new_group()
+    if rank.index == 0:
+        group.set_timeout(timedelta(milliseconds=50))
+        work = group.allreduce([data(0, 10)])
+        wait_until(work.is_completed)
+        assert isinstance(work.exception(), dist.DistBackendError), work.exception()
+    rank.meet("timed out")
+
+
 def switched_off(device: str) -> None:
     with start_cluster(1) as cluster:
-        assert "[cail" not in Job(cluster, 2, environment={"CAIL_DISABLE": "1"}).run(sum_once)
+        job = Job(cluster, 2, environment={"CAIL_DISABLE": "1"})
+        assert "[cail" not in job.run(sum_and_time_out)
         assert cluster.count("allreduce.calls", "groups.formed") == [0, 0]
 
 
