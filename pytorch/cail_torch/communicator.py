@@ -5,6 +5,7 @@ time, and all ranks change route at the same one.
 
 import errno
 import time
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -34,6 +35,12 @@ OUTAGES: dict[object, Bypass] = {
     Cause.LINK_LOST: Bypass.NO_DAEMON,
 }
 FORMING_OUTAGES = {errno.ENOTCONN: Bypass.NO_DAEMON, errno.ESHUTDOWN: Bypass.DRAINING}
+_PROCESS = uuid.uuid4().hex
+
+
+def _unused_part(store: dist.Store, rank: int) -> dist.Store:
+    """After destroy_process_group(), PyTorch gives a new group the keys of an old one."""
+    return dist.PrefixStore(f"{store.add(f'uses/{_PROCESS}/{rank}', 1)}/", store)
 
 
 def _on_cpu(buffers: AnyBuffers) -> bool:
@@ -43,6 +50,7 @@ def _on_cpu(buffers: AnyBuffers) -> bool:
 class Communicator:
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         self.rank, self.size = rank, size
+        store = _unused_part(store, rank)
         self.gloo = Gloo(dist.PrefixStore("gloo/", store), rank, size, timeout)
         self.group: Group | None = None
         self._store, self._timeout = store, timeout

@@ -20,7 +20,8 @@ pip() { "$python" -m pip -q --disable-pip-version-check --no-cache-dir "$@"; }
 }
 
 @test "calls overlap, time out, name ranks that disagree, and outlast their daemon" {
-    cases asynchronous_calls errors killed_in_mid_call frozen_daemon switched_off no_library
+    cases asynchronous_calls errors killed_in_mid_call frozen_daemon switched_off no_library \
+        initialised_again
 }
 
 @test "DDP, FSDP and tensor parallelism follow gloo, though a daemon is killed" {

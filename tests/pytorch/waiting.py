@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 import weakref
 from datetime import timedelta
 
@@ -148,4 +149,22 @@ def errors(device: str) -> None:
             assert cluster.count("allreduce.calls")[0] >= 3
 
 
-CASES = [asynchronous_calls, errors]
+def start_again(rank: Rank) -> None:
+    """The early rank finds the late one's old address in the store, as under torchrun."""
+    for late in range(rank.size):
+        dist.destroy_process_group()
+        time.sleep(0.2 * (rank.index == late))
+        timeout = timedelta(seconds=20)
+        dist.init_process_group("cail", None, timeout, rank.size, rank.index, rank.store)
+        tensor = data(rank.index, 10).to(rank.device)
+        dist.all_reduce(tensor)
+        same(tensor, total(rank, 10))
+
+
+def initialised_again(device: str) -> None:
+    with start_cluster(1) as cluster:
+        assert "[cail" not in Job(cluster, 2, device).run(start_again)
+        assert cluster.count("allreduce.calls") == [4]
+
+
+CASES = [asynchronous_calls, errors, initialised_again]
