@@ -98,7 +98,10 @@ class Communicator:
         one_node = self.group is not None and not self.group.spans_nodes
         # Later CUDA calls may be queued on the group already.
         maximum = self._maximum_on_node if one_node and _on_cpu(buffers) else self.gloo.maximum
-        timeline.add(buffers.call, self._bypass, times, one_node, maximum)
+        try:
+            timeline.add(buffers.call, self._bypass, times, one_node, maximum)
+        except RuntimeError:  # A rank has gone, but this call has its result.
+            self._stop_timing()
 
     def _maximum_on_node(self, words: Sequence[int]) -> list[int]:
         """Gloo's takes as long as many calls. A stopped group fails this and the next call."""

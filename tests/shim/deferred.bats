@@ -9,9 +9,6 @@ setup() {
     count_native_calls
 }
 
-# For tests that count native calls, or in which a rank must return while another is in the call.
-without_timing() { export CAIL_TIMING=0; }
-
 # replay CASE...: ranks 1 and 3 are on the node that fails
 replay() { cluster_run 4 cyclic "$BUILD/tests/shim/replays" "$@"; }
 

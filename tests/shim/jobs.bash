@@ -23,6 +23,9 @@ assert_lines() {
     [[ $(grep -cF -- "$2" "$1") == "$3" ]] || fail "not $3 lines with '$2' in:"$'\n'"$(<"$1")"
 }
 
+# For tests that count native calls, or in which a rank must return while another is in the call.
+without_timing() { export CAIL_TIMING=0; }
+
 # For tests/shim/replays.
 count_native_calls() { SHIM+=:$BUILD/tests/shim/.libs/counting.so; }
 

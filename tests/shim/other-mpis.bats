@@ -89,7 +89,7 @@ mpich_run() {
 }
 
 @test "MPICH checks every call across nodes, unless recovery is abort" {
-    export CAIL_TIMING=0 # which has allreduces of its own
+    without_timing
     need_mpich
     start_cluster 2
     launcher=("$SOURCE/tools/cail-cluster" exec "$CLUSTER" block)
@@ -130,7 +130,7 @@ mpich_run() {
     restart_node 0
     restart_node 1
     count_native_calls
-    export CAIL_TIMING=0 # which has allreduces of its own
+    without_timing
     TEST_THREADS=1 assert_expected cluster_run 4 cyclic "$BUILD/tests/shim/replays" \
         count_native_calls answering_in_the_call blocked_in_receive going_on beside_a_thread \
         into_finalize 2>errors
