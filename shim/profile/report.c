@@ -12,6 +12,7 @@
 #include "shim/mpi/comm.h"
 
 #define PIECE_BYTES (64 * KIB)
+#define TURNS_BEFORE_NAPS 100
 #define NAP_US 100
 
 static MPI_Comm everyone;
@@ -24,9 +25,9 @@ static void transfer(bool sends, void *data, size_t bytes, int peer)
 
     const int r = sends ? PMPI_Isend(data, (int)bytes, MPI_BYTE, peer, 0, everyone, &request)
                         : PMPI_Irecv(data, (int)bytes, MPI_BYTE, peer, 0, everyone, &request);
-    for (int turn = 0; r == MPI_SUCCESS && native_test(&request, r) == NATIVE_PENDING; turn++) {
+    for (size_t turn = 0; r == MPI_SUCCESS && native_test(&request, r) == NATIVE_PENDING; turn++) {
         nonblocking_idle(NULL);
-        if (turn > NAP_US)
+        if (turn > TURNS_BEFORE_NAPS)
             usleep(NAP_US);
     }
 }
