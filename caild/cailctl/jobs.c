@@ -22,7 +22,8 @@ static struct words job_label(const json_t *job)
     return words("%s%s%s", text_or_dash(job, "job").text, *step ? "." : "", step);
 }
 
-/* The cells under WAITING, TRANSFER and LATEST RANK. */
+/* The last columns of both tables of jobs. */
+#define SPLIT_HEADINGS "WAITING\tTRANSFER\tLATEST RANK"
 #define SPLIT "%s\t%s\t%s"
 #define SPLIT_OF(job)                                                                              \
     share(job, "wait_seconds").text, share(job, "transfer_seconds").text, latest_rank(job).text
@@ -63,8 +64,8 @@ void print_jobs(json_t *reply)
         return;
     }
     json_auto_t *table = json_array();
-    table_add(table, "JOB\tUSER\tRANKS\tCOMMUNICATORS\tCALLS\tBYTES\tSHARED MEM\tGPU "
-                     "MEM\tWAITING\tTRANSFER\tLATEST RANK");
+    table_add(table, "JOB\tUSER\tRANKS\tCOMMUNICATORS\tCALLS\tBYTES\tSHARED MEM\tGPU MEM\t%s",
+              SPLIT_HEADINGS);
     json_array_foreach(jobs, index, job)
         table_add(table, "%s\t%s\t%lld\t%lld\t%s\t%s\t%s\t%s\t" SPLIT, job_label(job).text,
                   format_user(get_integer(job, "uid")).text, get_integer(job, "ranks"),
@@ -85,8 +86,8 @@ static void print_summaries(json_t *reply)
         return;
     }
     json_auto_t *table = json_array();
-    table_add(table, "JOB\tUSER\tPROGRAM\tSTATE\tSTART\tELAPSED\tRANKS\tCALLS\tBYTES\tNATIVE\tWAITI"
-                     "NG\tTRANSFER\tLATEST RANK");
+    table_add(table, "JOB\tUSER\tPROGRAM\tSTATE\tSTART\tELAPSED\tRANKS\tCALLS\tBYTES\tNATIVE\t%s",
+              SPLIT_HEADINGS);
     json_array_foreach(jobs, index, job)
         table_add(table, "%s\t%s\t%s\t%s\t%s\t%s\t%lld\t%s\t%s\t%s\t" SPLIT, job_label(job).text,
                   format_user(get_integer(job, "uid")).text, text_or_dash(job, "program").text,

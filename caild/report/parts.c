@@ -46,11 +46,6 @@ static void read_items(FILE *parts, void *items, size_t count, size_t size)
     require(fread(items, size, count, parts) == count);
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct profile_key));
-}
-
 static int compare_tails(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct profile_tail));

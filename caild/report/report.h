@@ -30,6 +30,9 @@ struct job {
 void job_read(FILE *parts, struct job *ret_job);
 void *allocate(void *old, size_t count, size_t size);
 
+/* For qsort() and tsearch(), on whatever begins with a struct profile_key. */
+int compare_keys(const void *a, const void *b);
+
 /* What rows must have in common to be merged. */
 enum grouping {
     BY_COLLECTIVE = 1 << 0,

@@ -43,7 +43,7 @@ double tally_unexplained(const struct tally *tally)
     return fmax(tally->blocked - LIKE_CALLS_FACTOR * each * (double)tally->calls, 0);
 }
 
-static int compare_keys(const void *a, const void *b)
+int compare_keys(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct profile_key));
 }
