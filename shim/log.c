@@ -8,6 +8,7 @@
 atomic_bool log_debug_enabled;
 static atomic_bool silenced;
 static atomic_bool warned[WARNING_COUNT];
+static atomic_bool outage_known, outage_spoken;
 
 void log_configure(bool debug, bool warn)
 {
@@ -42,7 +43,13 @@ bool log_is_first_warning(enum warning kind)
     return !repeated && !silenced;
 }
 
-bool log_has_warned(enum warning kind)
+bool log_note_outage(bool speaks)
 {
-    return warned[kind];
+    outage_known = true;
+    return speaks && !atomic_exchange(&outage_spoken, true) && !silenced;
+}
+
+bool log_outage_is_known(void)
+{
+    return outage_known;
 }

@@ -6,7 +6,6 @@
 
 enum warning {
     WARNING_EVERY_TIME, /* the caller sees to it that it is not repeated */
-    WARNING_OUTAGE,     /* no daemon, a refusal or a stopped group */
     WARNING_NO_ANSWER,
     WARNING_SETTINGS,
     WARNING_TYPE,
@@ -36,4 +35,13 @@ void log_line(const char *prefix, const char *format, ...) __attribute__((format
 #define log_warning(kind, speaks, ...)                                                             \
     (log_is_first_warning(kind) && (speaks) ? log_line("[cail WARN]", __VA_ARGS__) : (void)0)
 bool log_is_first_warning(enum warning kind);
-bool log_has_warned(enum warning kind);
+
+/*
+ * The same for no daemon, a refusal or a stopped group. The ranks first tell each other
+ * log_outage_is_known(), and if it is not, choose one that @speaks. That one does so even if it has
+ * since heard of another, which may be leaving it to this one in turn.
+ */
+#define log_outage(speaks, ...)                                                                    \
+    (log_note_outage(speaks) ? log_line("[cail WARN]", __VA_ARGS__) : (void)0)
+bool log_note_outage(bool speaks);
+bool log_outage_is_known(void);

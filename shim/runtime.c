@@ -17,7 +17,7 @@
 #include "shim/route/settings.h"
 
 /* Covers the native collectives that shims make among themselves, and which calls make them. */
-#define SHIM_VERSION ((int)(7 + MPI_FUNCTION_COUNT + TUNING_FIELDS))
+#define SHIM_VERSION ((int)(8 + MPI_FUNCTION_COUNT + TUNING_FIELDS))
 
 atomic_bool runtime_started;
 bool runtime_saw_init;
@@ -101,7 +101,7 @@ static void agree_on_disabling(void)
     if (disabled && rank == 0 && variable_is_on("CAIL_REPORT", false))
         log_info(NO_PART_FORMAT, program_invocation_short_name, reason);
     else if (disabled && !anywhere[0] && variable_is_on("CAIL_WARN", true))
-        log_warning(WARNING_OUTAGE, rank == 0, "running on native MPI: %s", reason);
+        log_outage(rank == 0, "running on native MPI: %s", reason);
 }
 
 int runtime_initialized(int result)

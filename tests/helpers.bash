@@ -42,6 +42,8 @@ common_teardown() {
             tail -n 15 "$log"
         fi
     done
+    # It also has the messages of the assertions that ran with their errors redirected.
+    if [[ ! ${BATS_TEST_COMPLETED-} && -s $TEST_DIR/errors ]]; then tail -vn 15 "$TEST_DIR/errors"; fi
     cd / && rm -rf "$TEST_DIR"
     return "$result"
 }

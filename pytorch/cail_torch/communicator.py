@@ -192,8 +192,9 @@ class Communicator:
             raise dist.DistBackendError(f"{call} failed: {why}")
         if rescue.remedy == Remedy.INPUT_LOST:
             raise dist.DistBackendError(f"{call} failed after overwriting its input: {why}")
-        speaks = self.rank == rescue.failed_rank and not warned
-        OutageWarning.give(f"continuing on gloo: {why}", speaks)
+        if not warned:  # Always from one rank, since several groups may be here at once.
+            why = self.gloo.broadcast_text(why, rescue.failed_rank)
+        OutageWarning.give(f"continuing on gloo: {why}", self.rank == 0 and not warned)
         self._rescue(buffers, rescue, details.finished_bytes if details else call.block_bytes)
 
     def _rescue(self, buffers: AnyBuffers, rescue: abi.Rescue, finished_bytes: int) -> None:

@@ -16,15 +16,20 @@ class Disagreement(DistBackendError):
 
 
 class OutageWarning:
-    """A job warns once. So ranks tell each other whether it was `given`, and one of them speaks."""
+    """
+    A job warns once. So ranks tell each other whether it was `given`, and if not, one of them
+    speaks. It does so even if it has since heard of another, which may be leaving it to this one.
+    """
 
     given = False
+    _spoken = False
 
     @classmethod
     def give(cls, message: str, speaks: bool) -> None:
-        if speaks and not cls.given and settings.is_on("CAIL_WARN", default=True):
-            _log.warning("[cail WARN] %s", message)
         cls.given = True
+        if speaks and not cls._spoken and settings.is_on("CAIL_WARN", default=True):
+            cls._spoken = True
+            _log.warning("[cail WARN] %s", message)
 
 
 def log_error(message: str) -> None:

@@ -12,6 +12,8 @@ from .abi import Collective
 from .call import Call
 from .reduction import Reduction
 
+TEXT_BYTES = 512
+
 
 def _finish(work: dist.Work) -> None:
     """A time-out or a dead rank is the same exception on either route."""
@@ -45,6 +47,11 @@ class Gloo:
 
     def broadcast(self, buffer: Tensor, root: int) -> None:
         _finish(self.backend.broadcast(buffer, root))
+
+    def broadcast_text(self, text: str, root: int) -> str:
+        data = bytearray(text.encode(errors="replace")[:TEXT_BYTES].ljust(TEXT_BYTES))
+        self.broadcast(torch.frombuffer(data, dtype=torch.uint8), root)
+        return data.decode(errors="replace").rstrip()
 
     def reduce(self, buffer: Tensor, reduction: Reduction, root: int | None = None) -> None:
         """In place. Without a root, every rank gets the result."""

@@ -65,8 +65,7 @@ static int replay_if_needed(struct comm *comm)
     deferred->step = end_review;
     if (!needs->failed_rank || !can_replay(needs))
         return MPI_SUCCESS;
-    log_warning(WARNING_OUTAGE, speaks, "continuing on native MPI: %s",
-                speaks ? deferred->waiting->failure.message : "");
+    log_outage(speaks, "continuing on native MPI: %s", deferred->waiting->failure.message);
     return replay_start(&deferred->replay, comm->size - (int)needs->source, deferred->alarm.handle,
                         &deferred->request);
 }
@@ -97,7 +96,7 @@ static int state_needs(struct comm *comm)
         .failed_rank = failed ? comm->size - comm->rank : 0,
         .source = deferred->replay.holds ? comm->size - comm->rank : 0,
         .unready = !deferred->replay.ready,
-        .warned = log_has_warned(WARNING_OUTAGE),
+        .warned = log_outage_is_known(),
     };
     return exchange(deferred, &deferred->needs, sizeof(deferred->needs), replay_if_needed);
 }

@@ -166,12 +166,9 @@ static int choose_rescue(struct closing *closing)
     struct comm *comm = closing->comm;
     const struct cail_rescue *rescue = &closing->rescue;
 
-    cail_damage_plan(&damage->to_call, closing->call->collective, closing->offload->block_bytes,
-                     &closing->rescue);
-    bool speaks = comm->rank == rescue->failed_rank && !damage->warned;
     agreement_note_stop(comm, comm->cause ? comm->cause : rescue->cause, damage->last_call);
-    log_warning(WARNING_OUTAGE, speaks, "continuing on native MPI: %s",
-                speaks ? closing->failure.message : "");
+    log_outage(comm->rank == 0 && !damage->warned, "continuing on native MPI: %s",
+               closing->failure.message);
 
     closing->rest = *closing->call;
     switch (rescue->remedy) {
@@ -191,6 +188,24 @@ static int choose_rescue(struct closing *closing)
     }
 }
 
+/*
+ * Rank 0 warns, whichever rank has failed. Rescues on several communicators end in any order, and
+ * would otherwise give a line each.
+ */
+static int share_message(struct closing *closing)
+{
+    char *message = closing->failure.message;
+    const MPI_Count bytes = sizeof(closing->failure.message);
+
+    cail_damage_plan(&closing->damage.to_call, closing->call->collective,
+                     closing->offload->block_bytes, &closing->rescue);
+    closing->step = choose_rescue;
+    return closing->damage.warned || closing->rescue.failed_rank == 0
+               ? MPI_SUCCESS
+               : NATIVE_ISSUE(Bcast, Ibcast, closing->request, message, bytes, MPI_CHAR,
+                              closing->rescue.failed_rank, closing->handle);
+}
+
 int rescue_begin(struct closing *closing)
 {
     struct comm *comm = closing->comm;
@@ -203,8 +218,8 @@ int rescue_begin(struct closing *closing)
     cail_damage_assess(closing->failed ? &closing->failure : NULL, comm->rank,
                        closing->offload->block_bytes, overwrites_input, &closing->damage.to_call);
     closing->damage.last_call = comm->last_call;
-    closing->damage.warned = log_has_warned(WARNING_OUTAGE);
-    closing->step = choose_rescue;
+    closing->damage.warned = log_outage_is_known();
+    closing->step = share_message;
     return native_maximum(&closing->damage, sizeof(closing->damage) / sizeof(int64_t), MPI_INT64_T,
                           closing->handle, closing->request);
 }

@@ -34,7 +34,7 @@ void notice_cannot_serve(const char *reason)
 
     report_no_part(disabled ? "CAIL_DISABLE is set" : reason);
     if (!disabled && !reporting() && variable_is_on("CAIL_WARN", true))
-        log_warning(WARNING_OUTAGE, process_is_first_rank(), "running on native MPI: %s", reason);
+        log_outage(process_is_first_rank(), "running on native MPI: %s", reason);
 }
 
 void notice_undefined(const char *name)

@@ -52,7 +52,7 @@ static void fill_ballot(struct agreement *agreement)
         .without_daemon = agreement->connection ? 0 : comm->size - comm->rank,
         .mistake = mistake ? mistake << 32 | (comm->size - comm->rank) : 0,
         .resting = agreement->reachability.resting,
-        .warned = log_has_warned(WARNING_OUTAGE),
+        .warned = log_outage_is_known(),
         .provisional = settings.provisional,
         .no_nonblocking = !settings.nonblocking || !family_enable_progress(),
         .no_private_comm = !comm_private_available(),
@@ -200,8 +200,7 @@ static int vote(struct agreement *agreement)
         comm->absence = ballot->draining ? CAIL_BYPASS_DRAINING : CAIL_BYPASS_NO_DAEMON;
         comm->refused = false;
         bool speaks = comm->rank == comm->size - ballot->without_daemon && !ballot->warned;
-        log_warning(WARNING_OUTAGE, speaks, "running on native MPI: %s",
-                    speaks ? agreement->reachability.problem : "");
+        log_outage(speaks, "running on native MPI: %s", agreement->reachability.problem);
     }
     if (ballot->without_daemon || ballot->resting)
         return -EAGAIN;
@@ -240,8 +239,8 @@ static void form_group(struct agreement *agreement)
                                                                       : CAIL_PROGRESS_NEVER);
         return;
     }
-    log_warning(WARNING_OUTAGE, comm->rank == 0 && !agreement->ballot.warned,
-                "running on native MPI: %s", cail_last_failure()->message);
+    log_outage(comm->rank == 0 && !agreement->ballot.warned, "running on native MPI: %s",
+               cail_last_failure()->message);
     log_debug("no group: %s", cail_last_failure()->message);
     comm->absence = r == -ENOTCONN    ? CAIL_BYPASS_NO_DAEMON
                     : r == -ESHUTDOWN ? CAIL_BYPASS_DRAINING

@@ -47,6 +47,15 @@ export CAIL_MIN_MSG_SIZE=0
     assert_lines errors '[cail ERROR] an in-place call failed' 8
 }
 
+@test "rescues that overlap on several communicators give one warning" {
+    start_cluster 2
+    for _ in 1 2 3; do
+        cluster_run 2 cyclic "$BUILD/tests/shim/rescues" rescues_overlap 2>errors
+        assert_lines errors '[cail WARN] continuing on native MPI: the test cut the call short' 1
+    done
+    assert_total .allreduce.native.rescued 12
+}
+
 @test "a result that cannot be copied to one rank's device is an error there alone" {
     start_daemon
     assert_expected mpi_run 3 "$BUILD/tests/shim/rescues" result_lost_on_one_rank 2>errors

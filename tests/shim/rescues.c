@@ -29,6 +29,7 @@ static struct {
     bool input_lost, buffer_unsafe;
     bool copy_fails; /* in place of being cut short */
 
+    const struct cail_request *request; /* if it is non-blocking */
     char *recv, *before;
     size_t blocks;
     struct cail_block places[RANKS_MAX];
@@ -124,21 +125,30 @@ int cail_run(struct cail_group *group, const struct cail_call *call)
 int cail_start(struct cail_group *group, const struct cail_call *call,
                struct cail_request **ret_request)
 {
+    const bool is_next = fault.armed && !fault.before;
+
     wait_for_gpu();
     remember(call);
-    return REAL(cail_start)(group, call, ret_request);
+    int r = REAL(cail_start)(group, call, ret_request);
+    if (is_next)
+        fault.request = *ret_request;
+    return r;
+}
+
+static int spoil_request(int (*test)(struct cail_request *), struct cail_request *request)
+{
+    wait_for_gpu();
+    return request == fault.request ? spoil(test(request)) : test(request);
 }
 
 int cail_test(struct cail_request *request)
 {
-    wait_for_gpu();
-    return spoil(REAL(cail_test)(request));
+    return spoil_request(REAL(cail_test), request);
 }
 
 int cail_wait_once(struct cail_request *request)
 {
-    wait_for_gpu();
-    return spoil(REAL(cail_wait_once)(request));
+    return spoil_request(REAL(cail_wait_once), request);
 }
 
 static MPI_Comm arm(size_t finished, bool input_lost)
@@ -220,6 +230,25 @@ static void on_two_nodes(void)
         cut_short(alltoall_in_place, finished, rank == 0, true);
         cut_short(allreduce_in_place, finished, rank == 0, further[i] == WHOLE);
         cut_short_with_shapes(finished);
+    }
+}
+
+/* Each rank starts last the call that fails on it alone, so the rescues end in any order. */
+static void rescues_overlap(void)
+{
+    struct exchange exchanges[RANKS_MAX];
+    MPI_Request requests[RANKS_MAX];
+
+    for (int i = 0; i < size; i++)
+        exchanges[i] = (struct exchange){ arm(400, false), .count = COUNT, .round = i };
+    for (int i = 0; i < size; i++) {
+        fault.armed = i == size - 1;
+        exchange_start(&exchanges[(rank + 1 + i) % size], &requests[i]);
+    }
+    CHECK(MPI_Waitall(size, requests, MPI_STATUSES_IGNORE) == MPI_SUCCESS);
+    for (int i = 0; i < size; i++) {
+        exchange_check(&exchanges[i]);
+        MPI_Comm_free(&exchanges[i].comm);
     }
 }
 
@@ -411,6 +440,7 @@ int main(int argc, char **argv)
         { "on_one_node", on_one_node },
         { "on_two_nodes", on_two_nodes },
         { "result_lost_on_two_nodes", result_lost_on_two_nodes },
+        { "rescues_overlap", rescues_overlap },
         { "return_without_blocking", return_without_blocking },
         { "busy_gpu", busy_gpu },
         { "broadcast_on_one_node", broadcast_on_one_node },
