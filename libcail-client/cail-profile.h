@@ -53,6 +53,12 @@ int cail_group_maximum(struct cail_group *group, int64_t *values, size_t count);
 /* Count a call that the other ranks may not count. */
 void cail_profile_count(const struct cail_timed_call *call);
 
+/*
+ * For a comparison: whether to run natively the @number'th call of one collective that the timeline
+ * with @id could offload. It is one of each pair, in an order that no loop can be in step with.
+ */
+bool cail_profile_holds_back(uint64_t id, uint32_t number);
+
 struct cail_timeline_spec {
     uint64_t id; /* the same on all its ranks, and on no other timeline of the job */
     int size;

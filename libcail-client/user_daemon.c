@@ -17,6 +17,7 @@
 #include "proto/clock.h"
 #include "proto/message.h"
 #include "proto/process.h"
+#include "proto/spelling.h"
 
 #define IDLE_SECONDS "10"
 #define START_TIMEOUT_NS (10 * NS_PER_S)
@@ -37,11 +38,6 @@ void find_installed(const struct landmark *known, const char *configured,
             *strrchr(ret_path, '/') = '\0';
     size_t length = strlen(ret_path);
     snprintf(ret_path + length, PATH_MAX - length, "%s", configured + shared);
-}
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* Each rank may have been given a GPU of its own. A MIG instance is seen only by its name. */

@@ -7,6 +7,7 @@ proto_libproto_la_SOURCES = \
 	proto/clock.h \
 	proto/collective.c proto/collective.h \
 	proto/error.c proto/error.h \
+	proto/hash.h \
 	proto/message.c proto/message.h \
 	proto/process.c proto/process.h \
 	proto/profile.h \

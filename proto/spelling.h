@@ -1,8 +1,13 @@
-/* Names as people type them. */
+/* Comparing names, also as people type them. */
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <string.h>
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return text && strncmp(text, prefix, strlen(prefix)) == 0;
+}
 
 /* Ignores letter case, and takes "-" for "_". */
 bool same_name(const char *a, const char *b);

@@ -43,6 +43,7 @@ module_sources = \
 	shim/mpi/imports.c shim/mpi/imports.h \
 	shim/mpi/memory.c shim/mpi/memory.h \
 	shim/mpi/proxy.c shim/mpi/proxy.h \
+	shim/mpi/request_table.h \
 	shim/mpi/status.c shim/mpi/status.h \
 	shim/profile/profile.c shim/profile/profile.h \
 	shim/profile/report.c shim/profile/report.h \

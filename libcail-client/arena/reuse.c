@@ -1,6 +1,7 @@
 #include "libcail-client/arena/reuse.h"
 
 #include "proto/clock.h"
+#include "proto/hash.h"
 #include "proto/sizes.h"
 
 /* A size that misses this often is taken to be part of a loop, or of one that will go on. */
@@ -15,7 +16,7 @@
 
 static struct size_history *slot_for(struct reuse *reuse, size_t bytes)
 {
-    return &reuse->sizes[bytes * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REUSE_SIZE_BITS)];
+    return &reuse->sizes[hash_slot(bytes, REUSE_SIZE_BITS)];
 }
 
 /* The GNU C library keeps twice the largest block that it has seen freed. */

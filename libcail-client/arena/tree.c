@@ -4,12 +4,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "proto/hash.h"
+
 static uint64_t priority(const struct tree_node *node)
 {
-    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    uint64_t hash = (node->key ^ node->key >> 32) * odd;
-
-    return (hash ^ hash >> 29) * odd;
+    return hash_extend(0, node->key);
 }
 
 void tree_insert(struct tree_node **tree, struct tree_node *node)

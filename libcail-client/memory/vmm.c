@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "libcail-client/memory/driver.h"
+#include "proto/hash.h"
 
 struct part {
     uintptr_t base;
@@ -30,14 +31,6 @@ static bool find_part(uintptr_t address, int ordinal, struct part *ret_part)
            address - part.base < part.bytes;
 }
 
-/* Two sequences of ids give the same result with a chance of one in 2^64. */
-static uint64_t mix(uint64_t hash, uint64_t id)
-{
-    hash = (hash ^ id) * UINT64_C(0x9e3779b97f4a7c15);
-    hash = (hash ^ hash >> 32) * UINT64_C(0x9e3779b97f4a7c15);
-    return hash ^ hash >> 32;
-}
-
 bool vmm_locate(uintptr_t address, size_t bytes, struct located *where)
 {
     struct part part = { .base = address };
@@ -48,7 +41,7 @@ bool vmm_locate(uintptr_t address, size_t bytes, struct located *where)
         if (!find_part(part.base + part.bytes, where->ordinal, &part))
             return false;
         base = base ?: part.base;
-        id = mix(mix(id, part.buffer_id), part.block_id);
+        id = hash_extend(hash_extend(id, part.buffer_id), part.block_id);
     } while (part.base + part.bytes < address + bytes);
 
     where->base = base;

@@ -13,6 +13,7 @@
 #include "libcail-client/failure.h"
 #include "libcail-client/user_daemon.h"
 #include "proto/process.h"
+#include "proto/spelling.h"
 
 struct cail_report {
     pid_t child;
@@ -26,7 +27,7 @@ static int spawn(char **arguments, int input, pid_t *ret_child)
 
     /* Nothing else: the job's may preload tools, or name servers of debugging symbols. */
     for (char **entry = environ; entry && *entry; entry++)
-        if (strncmp(*entry, "LD_LIBRARY_PATH=", strlen("LD_LIBRARY_PATH=")) == 0)
+        if (starts_with(*entry, "LD_LIBRARY_PATH="))
             environment[0] = *entry;
     posix_spawn_file_actions_init(&actions);
     int r = posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO)

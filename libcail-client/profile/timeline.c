@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "libcail-client/failure.h"
+#include "proto/hash.h"
 #include "proto/sizes.h"
 
 /* For the calls of all timelines. Freed ones get half. */
@@ -34,6 +35,11 @@ enum {
 
 struct timelines timelines;
 static size_t call_bytes;
+
+bool cail_profile_holds_back(uint64_t id, uint32_t number)
+{
+    return (hash_extend(hash_word(id), number / 2) ^ number) & 1;
+}
 
 int cail_timeline_new(const struct cail_timeline_spec *spec, struct cail_timeline **ret_timeline)
 {

@@ -5,6 +5,7 @@
 
 #include "libcail-client/client.h"
 #include "libcail-client/failure.h"
+#include "proto/hash.h"
 
 #define SLOT_BITS 14
 /* Later rows have no site, so that there is room for every kind of call. */
@@ -55,7 +56,7 @@ static inline uint16_t look_up(struct row_key wanted, size_t *ret_slot)
 {
     const uint64_t word = (uintptr_t)wanted.site << 16 ^ wanted.kind;
 
-    for (size_t slot = word * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SLOT_BITS);; slot++) {
+    for (size_t slot = hash_slot(word, SLOT_BITS);; slot++) {
         *ret_slot = slot % (1 << SLOT_BITS);
         /* Acquire, with the store in add_row(): who sees the index sees the row. */
         const uint16_t index = atomic_load_explicit(&slots[*ret_slot], memory_order_acquire);

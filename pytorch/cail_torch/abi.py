@@ -192,6 +192,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cail_damage_plan": (None, POINTER(Damage), c_int, c_size_t, POINTER(Rescue)),
     "cail_profile_start": (c_int, c_int, c_int, c_int),
     "cail_profile_clock": (c_uint64,),
+    "cail_profile_holds_back": (c_bool, c_uint64, ctypes.c_uint32),
     "cail_profile_take": (c_int, _OUT, POINTER(c_size_t)),
     "cail_queued_times": (None, c_void_p, POINTER(c_uint64), POINTER(c_uint64)),
     "cail_group_maximum": (c_int, c_void_p, POINTER(c_int64), c_size_t),

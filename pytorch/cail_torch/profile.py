@@ -136,7 +136,8 @@ class Timeline:
     def __init__(self, identity: int, size: int, lasts: bool) -> None:
         self._library = abi.library()
         self._left_out = 0
-        self._comparable = [0] * len(Collective)
+        self._identity = identity
+        self._comparable = [itertools.count() for _ in range(len(Collective))]
         self._maximum: Maximum = list
         self._error: BaseException | None = None
         self._callback = abi.Maximum(self._exchange)
@@ -152,12 +153,11 @@ class Timeline:
         return 0 if self._left_out else int(self._library.cail_profile_clock())
 
     def holds_back(self, call: Call) -> bool:
-        """Under CAIL_COMPARE: one of each pair of calls, in an order that no loop has."""
+        """Under CAIL_COMPARE: whether to run it on gloo."""
         if profile.profiling != Profiling.COMPARE:
             return False
-        number = self._comparable[call.collective]
-        self._comparable[call.collective] += 1
-        return bool(((number // 2 * 0x9E3779B97F4A7C15).bit_count() + number) % 2)
+        number = next(self._comparable[call.collective])
+        return bool(self._library.cail_profile_holds_back(self._identity, number))
 
     def add(
         self,

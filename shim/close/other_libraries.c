@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "proto/spelling.h"
+
 static const char *const names[] = { "libnccl", "librccl", "libnvshmem" };
 
 enum {
@@ -22,7 +24,7 @@ static int visit(struct dl_phdr_info *object, size_t size, void *ret_loads)
     if (object->dlpi_adds == searched)
         return NOTHING_NEW;
     for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++)
-        if (strncmp(basename(object->dlpi_name), names[i], strlen(names[i])) == 0)
+        if (starts_with(basename(object->dlpi_name), names[i]))
             return FOUND;
     return GO_ON;
 }

@@ -4,6 +4,7 @@
 #include <mpi.h>
 
 #include "cail.h"
+#include "proto/hash.h"
 
 struct known_type {
     MPI_Datatype handle;
@@ -23,7 +24,7 @@ extern const MPI_Op known_ops[CAIL_OP_COUNT];
 /* Open addressing; a slot without ops is empty. */
 static inline struct known_type *type_slot(MPI_Datatype handle)
 {
-    size_t slot = (uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - TYPE_SLOT_BITS);
+    size_t slot = hash_slot((uintptr_t)handle, TYPE_SLOT_BITS);
     while (known_types[slot].ops && known_types[slot].handle != handle)
         slot = (slot + 1) % (1 << TYPE_SLOT_BITS);
     return &known_types[slot];

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <search.h>
 #include <stdlib.h>
 
 #include "shim/close/closing.h"
 #include "shim/describe/kept.h"
 #include "shim/mpi/family.h"
+#include "shim/mpi/request_table.h"
 #include "shim/profile/requests.h"
 #include "shim/route/agreement.h"
 #include "shim/route/route.h"
@@ -25,7 +25,7 @@ enum phase {
 
 struct operation {
     struct request_state state;
-    MPI_Request handle; /* the program's */
+    struct request_entry entry; /* with the program's handle */
     struct comm *comm;
     struct mpi_call call;
     enum phase phase;
@@ -55,8 +55,8 @@ static STAILQ_HEAD(, operation) active = STAILQ_HEAD_INITIALIZER(active);
 static atomic_uint active_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The unfinished calls that are queued, in a tsearch() tree under that lock. */
-static void *by_handle;
+/* The unfinished calls that are queued, under that lock too. */
+static struct request_table queued;
 atomic_uint nonblocking_queued_count;
 
 /* This thread does nothing else until the calls of @comm up to @number have finished. */
@@ -64,13 +64,6 @@ static _Thread_local struct awaited {
     const struct comm *comm;
     int64_t number;
 } awaited;
-
-static int compare_handles(const void *a, const void *b)
-{
-    const uintptr_t x = (uintptr_t)((const struct operation *)a)->handle;
-    const uintptr_t y = (uintptr_t)((const struct operation *)b)->handle;
-    return (x > y) - (x < y);
-}
 
 static bool is_awaited(const struct operation *operation)
 {
@@ -212,7 +205,7 @@ static bool advance(struct operation *operation)
     if (operation->phase == PHASE_BYPASSED) {
         route_note_native(comm, NULL, &operation->call, operation->reason);
         if (requests_are_timed())
-            requests_note_bypass(operation->handle, operation->reason);
+            requests_note_bypass(operation->entry.handle, operation->reason);
         r = issue_staged(operation, comm->private_comm);
     }
     if (operation->phase == PHASE_NATIVE) {
@@ -232,7 +225,7 @@ static bool advance(struct operation *operation)
         return false;
     operation->error = operation->closing.error;
     if (operation->closing.rescued && requests_are_timed())
-        requests_note_bypass(operation->handle, CAIL_BYPASS_RESCUED);
+        requests_note_bypass(operation->entry.handle, CAIL_BYPASS_RESCUED);
     return true;
 }
 
@@ -265,10 +258,10 @@ static bool take_turn(struct operation *operation)
 
 static void complete(struct operation *operation)
 {
-    MPI_Request handle = operation->handle;
+    MPI_Request handle = operation->entry.handle;
 
     pthread_mutex_lock(&lock);
-    if (tdelete(operation, &by_handle, compare_handles))
+    if (request_table_remove(&operation->entry))
         nonblocking_queued_count--;
     pthread_mutex_unlock(&lock);
     /* MPICH holds its own lock in a request's callbacks. Open MPI is now in its progress loop. */
@@ -317,12 +310,8 @@ void nonblocking_idle(void *unused)
 
 static struct operation *find_queued(MPI_Request handle)
 {
-    struct operation key;
-
-    key.handle = handle;
     pthread_mutex_lock(&lock);
-    struct operation **found = tfind(&key, &by_handle, compare_handles);
-    struct operation *operation = found ? *found : NULL;
+    struct operation *operation = request_table_find(&queued, handle);
     if (operation)
         awaited = (struct awaited){ operation->comm, operation->number };
     pthread_mutex_unlock(&lock);
@@ -374,7 +363,7 @@ static void start_request(struct operation *operation, MPI_Request *ret_request)
     int r = family_start_request(query_request, free_request, &operation->state, ret_request);
     if (r != MPI_SUCCESS) /* Other ranks are in the call, and nothing could wait for it. */
         PMPI_Abort(comm->handle, r);
-    operation->handle = *ret_request;
+    operation->entry.handle = *ret_request;
     kept_take_types(&operation->call);
 }
 
@@ -400,9 +389,9 @@ static int enqueue(struct operation *operation, MPI_Request *ret_request)
     start_request(operation, ret_request);
     pthread_mutex_lock(&comm->lock);
     operation->number = ++comm->started;
-    /* Without memory for that, a wait for it only tests. */
     pthread_mutex_lock(&lock);
-    nonblocking_queued_count += tsearch(operation, &by_handle, compare_handles) != NULL;
+    request_table_add(&queued, &operation->entry, operation);
+    nonblocking_queued_count++;
     pthread_mutex_unlock(&lock);
     comm->pending++;
     comm->queued = true;

@@ -195,7 +195,7 @@ int persistent_end(struct draft *draft, int result)
     if (result == MPI_SUCCESS)
         result = comm_raise(persistent->owner->handle, proxy_open(&persistent->proxy));
     if (result == MPI_SUCCESS)
-        *draft->ret_request = persistent->proxy.handle;
+        *draft->ret_request = persistent->proxy.entry.handle;
     else
         release(persistent);
     return result;

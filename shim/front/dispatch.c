@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/spelling.h"
 #include "shim/front/notice.h"
 #include "shim/front/substitutes.h"
 
@@ -39,7 +40,7 @@ static struct caller *caller_new(const void *address)
 static bool is_internal(const struct caller *caller, const struct library *library,
                         enum prefix prefix)
 {
-    return strncmp(basename(caller->object.path), "mca_", strlen("mca_")) == 0 ||
+    return starts_with(basename(caller->object.path), "mca_") ||
            (prefix == PREFIX_PMPI && caller->object.start == library->object.start);
 }
 

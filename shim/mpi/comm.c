@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "proto/hash.h"
 #include "shim/mpi/construction.h"
 #include "shim/profile/profile.h"
 #include "shim/route/connection.h"
@@ -214,8 +215,7 @@ __attribute__((noinline)) static struct comm *look_up(MPI_Comm handle, struct ca
 
 struct comm *comm_get(MPI_Comm handle)
 {
-    struct cached *cached =
-        &cache[(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - CACHE_BITS)];
+    struct cached *cached = &cache[hash_slot((uintptr_t)handle, CACHE_BITS)];
     /* Relaxed: whoever gave this thread a reused handle did so after on_delete(). */
     uint64_t now = atomic_load_explicit(&generation, memory_order_relaxed);
 

@@ -6,28 +6,21 @@
 #include "shim/mpi/imports.h"
 #include "shim/runtime.h"
 
-#define BUCKET_BITS 8
-
 atomic_uint proxy_count, proxy_active_count;
 
-static LIST_HEAD(bucket, proxy) buckets[1 << BUCKET_BITS];
+static struct request_table proxies;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held in an MPI call */
-
-static struct bucket *bucket_of(MPI_Request handle)
-{
-    return &buckets[(uintptr_t)handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
-}
 
 int proxy_open(struct proxy *proxy)
 {
-    int r = family_make_inactive_request(runtime_self, &proxy->handle);
+    int r = family_make_inactive_request(runtime_self, &proxy->entry.handle);
     if (r != MPI_SUCCESS)
         return r;
 
     proxy->current = MPI_REQUEST_NULL;
     proxy->slot = NULL;
     pthread_mutex_lock(&lock);
-    LIST_INSERT_HEAD(bucket_of(proxy->handle), proxy, link);
+    request_table_add(&proxies, &proxy->entry, proxy);
     proxy_count++;
     pthread_mutex_unlock(&lock);
     return r;
@@ -36,25 +29,16 @@ int proxy_open(struct proxy *proxy)
 void proxy_close(struct proxy *proxy)
 {
     pthread_mutex_lock(&lock);
-    LIST_REMOVE(proxy, link);
+    request_table_remove(&proxy->entry);
     proxy_count--;
     pthread_mutex_unlock(&lock);
-    PMPI_Request_free(&proxy->handle);
-}
-
-/* With the lock held. */
-static struct proxy *find(MPI_Request handle)
-{
-    struct proxy *proxy = LIST_FIRST(bucket_of(handle));
-    while (proxy && proxy->handle != handle)
-        proxy = LIST_NEXT(proxy, link);
-    return proxy;
+    PMPI_Request_free(&proxy->entry.handle);
 }
 
 struct proxy *proxy_find(MPI_Request handle)
 {
     pthread_mutex_lock(&lock);
-    struct proxy *proxy = find(handle);
+    struct proxy *proxy = request_table_find(&proxies, handle);
     pthread_mutex_unlock(&lock);
     return proxy;
 }
@@ -77,7 +61,7 @@ struct proxy *proxies_swap_in(int count, MPI_Request *requests)
 
     pthread_mutex_lock(&lock);
     for (int i = 0; requests && i < count; i++) {
-        struct proxy *proxy = find(requests[i]);
+        struct proxy *proxy = request_table_find(&proxies, requests[i]);
         if (!proxy || proxy->current == MPI_REQUEST_NULL || proxy->slot)
             continue;
         proxy->slot = &requests[i];
@@ -93,7 +77,7 @@ int proxies_swap_out(struct proxy *swapped, int result)
 {
     for (struct proxy *proxy = swapped; proxy; proxy = proxy->next_swapped) {
         proxy->current = *proxy->slot;
-        *proxy->slot = proxy->handle;
+        *proxy->slot = proxy->entry.handle;
         proxy->slot = NULL;
         if (proxy->current == MPI_REQUEST_NULL)
             proxy_active_count--;

@@ -8,12 +8,12 @@
 #include <mpi.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <sys/queue.h>
+
+#include "shim/mpi/request_table.h"
 
 struct proxy {
-    MPI_Request handle;
-    MPI_Request current; /* MPI_REQUEST_NULL while it is inactive */
-    LIST_ENTRY(proxy) link;
+    struct request_entry entry; /* with its handle */
+    MPI_Request current;        /* MPI_REQUEST_NULL while it is inactive */
 
     /* During a wait or test. */
     MPI_Request *slot;

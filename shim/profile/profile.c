@@ -120,12 +120,3 @@ void profile_add(struct comm *comm, enum cail_collective collective, size_t byte
         comm->untimed = UINT64_MAX;
     }
 }
-
-/* One of each pair of calls, in an order that no loop of the program's can be in step with. */
-bool profile_holds_back(struct comm *comm, enum cail_collective collective)
-{
-    const uint32_t number = comm->comparable_calls[collective]++;
-    const uint64_t mixed = (comm->timeline_id << 32 | number / 2) * UINT64_C(0x9e3779b97f4a7c15);
-
-    return (__builtin_parityll(mixed) ^ (int)number) & 1;
-}

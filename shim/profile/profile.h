@@ -58,4 +58,7 @@ static inline void profile_end(struct comm *comm, enum cail_collective collectiv
 }
 
 /* Under --compare, for each blocking call that could be offloaded: whether to run it natively. */
-bool profile_holds_back(struct comm *comm, enum cail_collective collective);
+static inline bool profile_holds_back(struct comm *comm, enum cail_collective collective)
+{
+    return cail_profile_holds_back(comm->timeline_id, comm->comparable_calls[collective]++);
+}

@@ -1,39 +1,25 @@
 #include "shim/profile/requests.h"
 
-#include <search.h>
 #include <stdlib.h>
+
+#include "shim/mpi/request_table.h"
 
 /* Of further ones only the start is timed. */
 #define TIMED_REQUESTS_MAX 4096
 
 struct timed_request {
-    MPI_Request handle;
+    struct request_entry entry;
     bool in_completion; /* which then holds it, since MPI may give its handle to another */
     struct cail_timed_request request;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *by_handle; /* a tsearch() tree */
+static struct request_table table;
 atomic_uint timed_request_count;
-
-static int compare_handles(const void *a, const void *b)
-{
-    const uintptr_t x = (uintptr_t)((const struct timed_request *)a)->handle;
-    const uintptr_t y = (uintptr_t)((const struct timed_request *)b)->handle;
-    return (x > y) - (x < y);
-}
-
-static struct timed_request *find(MPI_Request handle)
-{
-    struct timed_request **found =
-        tfind(&(struct timed_request){ .handle = handle }, &by_handle, compare_handles);
-    return found ? *found : NULL;
-}
 
 static void forget(struct timed_request *timed)
 {
-    if (find(timed->handle) == timed)
-        tdelete(timed, &by_handle, compare_handles);
+    request_table_remove(&timed->entry);
     if (timed->in_completion)
         return;
     timed_request_count--;
@@ -62,21 +48,20 @@ void requests_note_start(struct comm *comm, const struct mpi_call *call, struct 
         cail_timed_request_release(&request);
         return;
     }
-    *timed = (struct timed_request){ handle, .request = request };
+    *timed = (struct timed_request){ .entry.handle = handle, .request = request };
     pthread_mutex_lock(&lock);
-    struct timed_request *earlier = find(handle);
+    struct timed_request *earlier = request_table_find(&table, handle);
     if (earlier)
         forget(earlier);
     timed_request_count++;
-    if (!tsearch(timed, &by_handle, compare_handles))
-        forget(timed);
+    request_table_add(&table, &timed->entry, timed);
     pthread_mutex_unlock(&lock);
 }
 
 void requests_note_bypass(MPI_Request handle, enum cail_bypass reason)
 {
     pthread_mutex_lock(&lock);
-    struct timed_request *timed = find(handle);
+    struct timed_request *timed = request_table_find(&table, handle);
     if (timed)
         cail_timed_request_bypass(&timed->request, reason);
     pthread_mutex_unlock(&lock);
@@ -91,7 +76,7 @@ void completion_begin(struct completion *completion, int count, const MPI_Reques
 
     pthread_mutex_lock(&lock);
     for (int i = count - 1; i >= 0; i--) {
-        struct timed_request *timed = find(requests[i]);
+        struct timed_request *timed = request_table_find(&table, requests[i]);
         if (!timed || timed->in_completion)
             continue;
         if (completion->count == COMPLETION_REQUESTS_MAX) {
@@ -117,8 +102,8 @@ void completion_end(const struct completion *completion)
         struct timed_request *timed = completion->found[i].timed;
 
         timed->in_completion = false;
-        if (completion->requests[completion->found[i].index] != timed->handle ||
-            find(timed->handle) != timed)
+        if (completion->requests[completion->found[i].index] != timed->entry.handle ||
+            !timed->entry.owner)
             forget(timed);
     }
     pthread_mutex_unlock(&lock);

@@ -13,6 +13,9 @@
 #include <string.h>
 #include <unwind.h>
 
+#include "proto/hash.h"
+#include "proto/spelling.h"
+
 #define SLOT_BITS 13
 /* Further return addresses are taken for the program's own. */
 #define KNOWN_MAX (1 << (SLOT_BITS - 1))
@@ -32,11 +35,6 @@ static struct known {
 } known[1 << SLOT_BITS];
 static atomic_uint known_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static bool starts_with(const char *text, const char *prefix)
-{
-    return text && strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 static bool is_binding(const void *address)
 {
@@ -77,8 +75,7 @@ visit(struct _Unwind_Context *context, void *arg)
 /* The slot that has @address, or would. */
 static inline struct known *look_up(const void *address, bool *ret_found)
 {
-    for (size_t slot = (uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SLOT_BITS);;
-         slot++) {
+    for (size_t slot = hash_slot((uintptr_t)address, SLOT_BITS);; slot++) {
         struct known *entry = &known[slot % (1 << SLOT_BITS)];
         /* Acquire, with the store in learn(): who sees the address sees the step. */
         const void *held = atomic_load_explicit(&entry->address, memory_order_acquire);

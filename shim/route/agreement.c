@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proto/clock.h"
+#include "proto/hash.h"
 #include "shim/close/other_libraries.h"
 #include "shim/execute/native.h"
 #include "shim/execute/nonblocking.h"
@@ -67,9 +68,9 @@ static void fill_ballot(struct agreement *agreement)
         uint64_t value = *setting_field(&agreement->own, i);
         ballot->of_first_rank[i] = comm->rank == 0 ? (int64_t)value : 0;
         if (setting_variable(i))
-            digest = (digest ^ digest >> 32) * UINT64_C(0x9e3779b97f4a7c15) + value;
+            digest = hash_extend(digest, value);
     }
-    ballot->digest = (int64_t)((digest ^ digest >> 32) & INT64_MAX);
+    ballot->digest = (int64_t)(digest & INT64_MAX);
     ballot->negated_digest = -ballot->digest;
 }
 

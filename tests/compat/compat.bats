@@ -49,7 +49,7 @@ layout_program() {
     cc -Werror -I"$PREFIX/include" layout.c -o current
     ./current | diff expected -
     cc -std=c89 -fsyntax-only "$PREFIX/include/cail.h"
-    exported_symbols "$PREFIX/lib/libcail-client.so.0" | assert_has_lines "$RELEASED/symbols"
+    exported_symbols "$PREFIX/lib/libcail-client.so.0" | grep '@CAIL_1$' | diff "$RELEASED/symbols" -
 }
 
 @test "a program built with the released headers runs on one node" {
