@@ -33,11 +33,14 @@ void print_peers(json_t *reply);
 void print_config(json_t *reply);
 void print_reloaded(json_t *reply);
 void print_state(json_t *status);
+void print_jobs(json_t *reply);
 
-/* The others return their exit code. */
+/* How a restart would undo a drain or a resume, or NULL. */
+const char *drain_problem(const json_t *status);
+
+/* The other commands return their exit code. */
 int command_wait_ready(const struct arguments *arguments);
 int command_stats(const struct arguments *arguments);
-void print_jobs(json_t *reply);
 int command_jobs(const struct arguments *arguments);
 int command_stalls(const struct arguments *arguments);
 int command_metrics(const struct arguments *arguments);

@@ -18,6 +18,18 @@ void print_reloaded(json_t *reply)
     putchar('\n');
 }
 
+const char *drain_problem(const json_t *status)
+{
+    const bool kept = json_is_integer(get(status, "drain_kept_since"));
+    const char *state = get_text(status, "state");
+
+    if (!kept && strcmp(state, "draining") == 0)
+        return "a restart would end the drain; see the daemon's log, and drain again";
+    if (kept && strcmp(state, "serving") == 0)
+        return "a restart would bring the drain back; see the daemon's log, and resume again";
+    return NULL;
+}
+
 void print_state(json_t *status)
 {
     long long groups = get_integer(status, "groups");
@@ -28,6 +40,8 @@ void print_state(json_t *status)
         printf("caild is draining: %s left\n", format_plural(groups, "communicator").text);
     else
         puts("caild is drained: jobs run natively until \"cailctl resume\"");
+    if (drain_problem(status))
+        fprintf(stderr, "cailctl: warning: %s\n", drain_problem(status));
 }
 
 int command_drain(const struct arguments *arguments)

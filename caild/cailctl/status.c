@@ -34,11 +34,11 @@ void print_status(json_t *status)
 
     printf("caild %s on %s: %s, up %s\n", get_text(status, "version"), get_text(status, "host"),
            get_text(status, "state"), format_seconds(get_number(status, "uptime_seconds")).text);
-    if (json_is_integer(get(status, "drain_kept_since")))
+    if (drain_problem(status))
+        printf("Drain    %s\n", drain_problem(status));
+    else if (json_is_integer(get(status, "drain_kept_since")))
         printf("Drain    since %s, and kept across restarts until \"cailctl resume\"\n",
                format_time(get_integer(status, "drain_kept_since")).text);
-    else if (strcmp(get_text(status, "state"), "draining") == 0)
-        puts("Drain    until \"cailctl resume\" or a restart; the daemon's log says why");
     printf("Process  pid %lld, user %s, socket %s\n", get_integer(status, "pid"),
            format_user(get_integer(status, "uid")).text, get_text(status, "socket"));
     printf("Config   %s\n", *config ? config : "the defaults");

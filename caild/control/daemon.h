@@ -24,7 +24,8 @@ struct totals {
 
 struct history {
     json_t *summaries; /* the oldest first */
-    size_t appendable; /* lines, until the file is written anew */
+    size_t file_lines; /* this and the next: as this daemon has written them */
+    off_t file_bytes;
     bool failing;      /* to write the file */
 };
 
@@ -39,7 +40,6 @@ struct daemon {
     struct invocation invocation;
     struct config config;
     enum daemon_state state;
-    time_t drain_kept_since; /* 0 unless the next daemon would start drained */
     int exit_status;
     uint64_t started;
     char host[64];
@@ -83,6 +83,8 @@ void daemon_resume(struct daemon *daemon);
 /* Take over the drain of an earlier daemon, or spare the next one this daemon's. */
 void daemon_restore_drain(struct daemon *daemon);
 void daemon_forget_drain(struct daemon *daemon);
+/* Since when a drain is kept for the next daemon. -ENOENT for none, or another errno value. */
+int daemon_kept_drain(const struct daemon *daemon, time_t *ret_since);
 
 /* What a restart would read. See config_load(). */
 int daemon_read_config(const struct daemon *daemon, FILE *problems, struct config *ret_config);

@@ -9,18 +9,33 @@
 
 #define FILE_SUFFIX ".drained"
 
-/* 0 or a negative errno value. The mode "a" makes the file. */
-static int open_mark(struct daemon *daemon, const char *mode)
+int daemon_kept_drain(const struct daemon *daemon, time_t *ret_since)
 {
-    FILE *file = state_file_open(daemon, FILE_SUFFIX, mode);
-    struct stat status;
+    FILE *file = state_file_open(daemon, FILE_SUFFIX, "r");
+    struct stat status = { 0 };
 
     if (!file)
         return -errno;
-    if (fstat(fileno(file), &status) == 0)
-        daemon->drain_kept_since = status.st_mtime;
+    fstat(fileno(file), &status);
     fclose(file);
+    *ret_since = status.st_mtime;
     return 0;
+}
+
+static bool is_kept(const struct daemon *daemon)
+{
+    return daemon_kept_drain(daemon, &(time_t){ 0 }) == 0;
+}
+
+/* In place of a file that the next daemon would pass over. */
+static int keep(const struct daemon *daemon)
+{
+    int r = state_file_remove(daemon, FILE_SUFFIX);
+    if (r < 0)
+        return r;
+
+    FILE *file = state_file_open(daemon, FILE_SUFFIX, "a");
+    return file && fclose(file) == 0 ? 0 : -errno;
 }
 
 static void begin_drain(struct daemon *daemon)
@@ -35,29 +50,29 @@ static void begin_drain(struct daemon *daemon)
 
 void daemon_drain(struct daemon *daemon)
 {
-    int r = open_mark(daemon, "a");
+    int r = is_kept(daemon) ? 0 : keep(daemon);
 
     if (r < 0)
-        log_warning("cannot write %s" FILE_SUFFIX ": %s; a restart will end the drain",
-                    daemon->config.socket, strerror(-r));
+        state_file_warn(daemon, "write", FILE_SUFFIX, r, "a restart will end the drain");
     begin_drain(daemon);
 }
 
 void daemon_restore_drain(struct daemon *daemon)
 {
-    if (open_mark(daemon, "r") == 0)
+    int r = daemon_kept_drain(daemon, &(time_t){ 0 });
+
+    if (r == 0)
         begin_drain(daemon);
+    else if (r != -ENOENT)
+        state_file_warn(daemon, "read", FILE_SUFFIX, r, "serving until \"cailctl drain\"");
 }
 
 void daemon_forget_drain(struct daemon *daemon)
 {
-    int r = daemon->drain_kept_since ? state_file_remove(daemon, FILE_SUFFIX) : 0;
+    int r = state_file_remove(daemon, FILE_SUFFIX);
 
-    if (r < 0)
-        log_warning("cannot remove %s" FILE_SUFFIX ": %s; a restart will drain again",
-                    daemon->config.socket, strerror(-r));
-    else
-        daemon->drain_kept_since = 0;
+    if (r < 0 && is_kept(daemon))
+        state_file_warn(daemon, "remove", FILE_SUFFIX, r, "a restart will drain again");
 }
 
 void daemon_resume(struct daemon *daemon)

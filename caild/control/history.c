@@ -1,4 +1,7 @@
-/* The file has one summary a line. It is appended to, and written anew at twice the limit. */
+/*
+ * The file has one summary a line, and is appended to. It is written anew for a daemon's first job,
+ * when it is full, and when it is not as this daemon left it.
+ */
 #include "caild/control/history.h"
 
 #include <errno.h>
@@ -9,6 +12,7 @@
 
 #define FILE_SUFFIX ".jobs"
 #define NEW_SUFFIX ".jobs.new"
+#define FILE_LINES_MAX ((size_t)2 * HISTORY_MAX)
 
 static void remember(struct history *history, json_t *summary)
 {
@@ -17,18 +21,24 @@ static void remember(struct history *history, json_t *summary)
         json_array_remove(history->summaries, 0);
 }
 
-/* Append the summaries from index @first on. */
-static int append(struct daemon *daemon, const char *suffix, size_t first)
+/* Append the summaries from index @first on, to a file that must have @bytes so far. */
+static int append(struct daemon *daemon, const char *suffix, off_t bytes, size_t first)
 {
-    const json_t *summaries = daemon->history.summaries;
+    struct history *history = &daemon->history;
     FILE *file = state_file_open(daemon, suffix, "a");
 
     if (!file)
         return -errno;
-    for (size_t i = first; i < json_array_size(summaries); i++) {
-        json_dumpf(json_array_get(summaries, i), file, JSON_COMPACT);
-        fputc('\n', file);
+    if (ftello(file) != bytes) {
+        fclose(file);
+        return -ESTALE;
     }
+    for (size_t i = first; i < json_array_size(history->summaries); i++) {
+        json_dumpf(json_array_get(history->summaries, i), file, JSON_COMPACT);
+        fputc('\n', file);
+        history->file_lines++;
+    }
+    history->file_bytes = ftello(file);
     const bool failed = ferror(file);
     return fclose(file) != 0 || failed ? -errno : 0;
 }
@@ -37,8 +47,9 @@ static int rewrite(struct daemon *daemon)
 {
     int r = state_file_remove(daemon, NEW_SUFFIX);
 
+    daemon->history.file_lines = 0;
     if (r == 0)
-        r = append(daemon, NEW_SUFFIX, 0);
+        r = append(daemon, NEW_SUFFIX, 0, 0);
     if (r == 0)
         r = state_file_rename(daemon, NEW_SUFFIX, FILE_SUFFIX);
     if (r < 0)
@@ -49,38 +60,51 @@ static int rewrite(struct daemon *daemon)
 void history_add(struct daemon *daemon, json_t *summary)
 {
     struct history *history = &daemon->history;
+    const bool has_room =
+        !history->failing && history->file_lines > 0 && history->file_lines < FILE_LINES_MAX;
 
     remember(history, summary);
-    int r = history->appendable > 0
-                ? append(daemon, FILE_SUFFIX, json_array_size(history->summaries) - 1)
-                : rewrite(daemon);
+    if (has_room && append(daemon, FILE_SUFFIX, history->file_bytes,
+                           json_array_size(history->summaries) - 1) == 0)
+        return;
+
+    int r = rewrite(daemon);
     if (r < 0 && !history->failing)
-        log_warning("cannot write %s" FILE_SUFFIX ": %s; a restart will forget the jobs that end",
-                    daemon->config.socket, strerror(-r));
+        state_file_warn(daemon, "write", FILE_SUFFIX, r, "a restart will forget the jobs that end");
     history->failing = r < 0;
-    history->appendable = r < 0                     ? 0
-                          : history->appendable > 0 ? history->appendable - 1
-                                                    : HISTORY_MAX;
+}
+
+static bool is_summary(json_t *json)
+{
+    return json_unpack_ex(json, NULL, JSON_VALIDATE_ONLY, "{s:s, s:I, s:s, s:I, s:F}", "job", "uid",
+                          "state", "start_time", "wall_seconds") == 0;
 }
 
 int history_load(struct daemon *daemon, struct error *err)
 {
     char *line = NULL;
-    size_t capacity = 0;
+    size_t capacity = 0, damaged = 0;
 
     daemon->history.summaries = json_array();
     if (!daemon->history.summaries)
         return error_set(err, -ENOMEM, "out of memory");
 
     FILE *file = state_file_open(daemon, FILE_SUFFIX, "r");
-    if (!file)
+    if (!file) {
+        if (errno != ENOENT)
+            state_file_warn(daemon, "read", FILE_SUFFIX, -errno, "earlier jobs are forgotten");
         return 0;
-    /* A daemon that was killed may have left half a line. */
+    }
     while (getline(&line, &capacity, file) > 0) {
         json_auto_t *summary = json_loads(line, 0, NULL);
-        if (json_is_integer(json_object_get(summary, "uid")))
+        if (is_summary(summary))
             remember(&daemon->history, summary);
+        else
+            damaged++;
     }
+    if (damaged > 0)
+        log_warning("%s" FILE_SUFFIX " has %zu damaged line%s; those jobs are forgotten",
+                    daemon->config.socket, damaged, damaged == 1 ? "" : "s");
     free(line);
     fclose(file);
     return 0;

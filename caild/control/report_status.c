@@ -87,6 +87,13 @@ static json_t *memlock_limit(void)
                : json_count(limit.rlim_cur);
 }
 
+static json_t *drain_kept_since(const struct daemon *daemon)
+{
+    time_t since;
+
+    return daemon_kept_drain(daemon, &since) == 0 ? json_integer(since) : json_null();
+}
+
 json_t *report_status(const struct request *request)
 {
     static const char *const states[] = { "serving", "draining", "stopping" };
@@ -107,8 +114,7 @@ json_t *report_status(const struct request *request)
         { "pid", json_integer(getpid()) },
         { "uid", json_integer(geteuid()) },
         { "state", json_string(states[daemon->state]) },
-        { "drain_kept_since",
-          daemon->drain_kept_since ? json_integer(daemon->drain_kept_since) : json_null() },
+        { "drain_kept_since", drain_kept_since(daemon) },
         { "uptime_seconds", json_seconds(clock_now() - daemon->started) },
         { "socket", json_text(daemon->config.socket) },
         { "config", path ? json_text(path) : json_null() },

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "caild/log.h"
+
 struct state_path {
     char text[CONFIG_TEXT_MAX + 16];
 };
@@ -32,6 +34,14 @@ FILE *state_file_open(const struct daemon *daemon, const char *suffix, const cha
     if (!file)
         close(fd);
     return file;
+}
+
+void state_file_warn(const struct daemon *daemon, const char *verb, const char *suffix, int error,
+                     const char *effect)
+{
+    log_warning("cannot %s %s: %s; %s", verb, path_of(daemon, suffix).text,
+                error == -EPERM ? "it is not a regular file of caild's user" : strerror(-error),
+                effect);
 }
 
 int state_file_remove(const struct daemon *daemon, const char *suffix)

@@ -219,8 +219,9 @@ CASES
     mkdir "$CAIL_SOCKET.drained"
     start_daemon
     assert_json "$(cailctl status --json)" .state serving
-    cailctl drain
-    assert_matches "$(cailctl status)" '^Drain +until "cailctl resume" or a restart'
+    run -0 --separate-stderr cailctl drain
+    assert_contains "$stderr" 'warning: a restart would end the drain'
+    assert_matches "$(cailctl status)" '^Drain +a restart would end the drain'
     assert_contains "$(<daemon.log)" 'Is a directory; a restart will end the drain'
     stop_daemon
 
@@ -230,6 +231,30 @@ CASES
     assert_contains "$(<idle.log)" draining
     start_daemon
     assert_json "$(cailctl status --json)" .state serving
+}
+
+@test "a drain's file that is lost, is another user's or cannot be removed is reported" {
+    need_root
+    install -d -o 61001 run
+    export CAIL_SOCKET=$TEST_DIR/run/daemon.sock
+    touch "$CAIL_SOCKET.drained" empty.conf
+    as_user 61001 caild -c empty.conf --socket "$CAIL_SOCKET" 2>daemon.log 3>&- &
+    assert_json "$(cailctl wait-ready --json)" '[.state, .drain_kept_since]' '["serving",null]'
+    assert_contains "$(<daemon.log)" "cannot read $CAIL_SOCKET.drained: it is not a regular file of"
+    assert_json "$(cailctl drain --json)" '.drain_kept_since > 0' true
+
+    rm "$CAIL_SOCKET.drained"
+    assert_matches "$(cailctl status)" '^Drain +a restart would end the drain'
+    assert_json "$(cailctl drain --json)" '.drain_kept_since > 0' true
+
+    chmod a-w run
+    run -0 --separate-stderr cailctl resume
+    assert_equal "$output" 'caild is serving'
+    assert_contains "$stderr" 'warning: a restart would bring the drain back'
+    assert_contains "$(<daemon.log)" "cannot remove $CAIL_SOCKET.drained: Permission denied"
+    chmod u+w run
+    run -0 cailctl resume
+    assert_equal "$output" 'caild is serving'
 }
 
 @test "a bad reload reports every error and changes nothing" {

@@ -98,6 +98,39 @@ summaries() { cailctl jobs --json "${@:2}" | jq -c ".jobs | map($1)"; }
     assert_equal "$(summaries '.job | tonumber' --all)" "$last"
 }
 
+@test "a history file that is cut, removed or overwritten under the daemon loses no job" {
+    start_daemon
+    local accident job=0
+    for accident in 'truncate -s -20' rm 'cp daemon.conf'; do
+        brief_jobs $((job + 1)) $((job + 2))
+        cailctl jobs
+        $accident "$CAIL_SOCKET.jobs"
+        brief_jobs $((job += 3)) "$job"
+        stop_daemon
+        start_daemon
+        assert_equal "$(summaries '.job | tonumber' --all)" "$(seq "$job" | jq -sc .)" "$accident"
+    done
+    refute_contains "$(<daemon.log)" warning
+}
+
+@test "a daemon passes over what it cannot use of the history, and says so" {
+    start_daemon
+    brief_jobs 1 1
+    stop_daemon
+    printf '{"uid":0}\n[1]\n\0\xff\n%s\n' "$(jq -c '.job = "2"' "$CAIL_SOCKET.jobs")" >more
+    cat more >>"$CAIL_SOCKET.jobs"
+    start_daemon
+    assert_equal "$(summaries .job --all)" '["1","2"]'
+    assert_contains "$(<daemon.log)" "warning: $CAIL_SOCKET.jobs has 3 damaged lines"
+    stop_daemon
+
+    need_root
+    chown 61001 "$CAIL_SOCKET.jobs"
+    start_daemon
+    assert_equal "$(summaries .job --all)" '[]'
+    assert_contains "$(<daemon.log)" "cannot read $CAIL_SOCKET.jobs: it is not a regular file of"
+}
+
 @test "a history that cannot be written costs one warning" {
     mkdir "$CAIL_SOCKET.jobs"
     start_daemon
