@@ -1,4 +1,4 @@
-/* Starting, reloading and stopping. */
+/* Starting and stopping. */
 #include "caild/control/daemon.h"
 
 #include <errno.h>
@@ -14,7 +14,6 @@
 #include "caild/control/history.h"
 #include "caild/control/job.h"
 #include "caild/control/listener.h"
-#include "caild/link/key.h"
 #include "caild/log.h"
 #include "proto/sizes.h"
 
@@ -66,72 +65,6 @@ static void begin_stop(struct daemon *daemon, int exit_status)
         worker_leave(&daemon->workers[i], true);
     }
     event_add(daemon->stop_poll, &(struct timeval){ .tv_usec = STOP_POLL_US });
-}
-
-static void apply_settings(struct daemon *daemon)
-{
-    const struct config *config = &daemon->config;
-
-    log_set_level((int)config->log_level);
-    gpus_set_user_limit(daemon->gpus, config->max_device_memory);
-    gpus_allow_peer_access(daemon->gpus, config->gpu_peer_access);
-    users_apply_limits(daemon);
-    for (size_t i = 0; i < daemon->worker_count; i++) {
-        worker_enter(&daemon->workers[i]);
-        daemon->workers[i].spin_ns = config->spin_us * NS_PER_US;
-        if (daemon->workers[i].engine.network)
-            network_set_timeout(daemon->workers[i].engine.network, config->timeout_s * NS_PER_S);
-        worker_leave(&daemon->workers[i], true);
-    }
-}
-
-static void override_socket(const struct invocation *invocation, struct config *config)
-{
-    if (invocation->socket)
-        snprintf(config->socket, sizeof(config->socket), "%s", invocation->socket);
-}
-
-int daemon_read_config(const struct daemon *daemon, FILE *problems, struct config *ret_config)
-{
-    int r = config_load(daemon->invocation.config_path, problems, ret_config);
-
-    if (r == 0)
-        override_socket(&daemon->invocation, ret_config);
-    return r;
-}
-
-/* A reload advises a restart for some keys, so it refuses settings that would not start. */
-static int check_restart(const struct config *config, const struct config *running, FILE *problems)
-{
-    struct error err;
-
-    int r = config_check_node(config, running, problems);
-    if (*config->listen && key_check_file(config->key_file, geteuid(), &err) < 0) {
-        fprintf(problems, "%s\n", err.text);
-        r = -EINVAL;
-    }
-    return r;
-}
-
-int daemon_reload(struct daemon *daemon, FILE *problems,
-                  void (*on_held)(void *arg, const char *key), void *arg)
-{
-    struct config fresh;
-
-    sd_notify(0, "RELOADING=1");
-    int r = daemon_read_config(daemon, problems, &fresh);
-    if (r == 0)
-        r = check_restart(&fresh, &daemon->config, problems);
-    if (r == 0) {
-        config_reload(&daemon->config, &fresh, on_held, arg);
-        apply_settings(daemon);
-        log_info("reloaded the configuration");
-    } else {
-        log_error("the configuration has errors, so the old settings stay; see "
-                  "\"caild --check-config\"");
-    }
-    sd_notify(0, "READY=1");
-    return r;
 }
 
 static void log_held(void *arg, const char *key)
@@ -288,7 +221,7 @@ int daemon_init(struct daemon *daemon, const struct invocation *invocation,
         .invocation = *invocation, .config = *config, .started = clock_now(), .news_fd = -1
     };
     TAILQ_INIT(&daemon->jobs);
-    override_socket(invocation, &daemon->config);
+    invocation_override(invocation, &daemon->config);
     log_set_level((int)config->log_level);
     gethostname(daemon->host, sizeof(daemon->host) - 1);
     text_sanitize(daemon->host, sizeof(daemon->host));
@@ -302,7 +235,7 @@ int daemon_init(struct daemon *daemon, const struct invocation *invocation,
     if (r == 0)
         r = start_data_plane(daemon, err);
     if (r == 0)
-        apply_settings(daemon);
+        daemon_apply_settings(daemon);
     return r;
 }
 

@@ -86,8 +86,13 @@ void daemon_forget_drain(struct daemon *daemon);
 /* Since when a drain is kept for the next daemon. -ENOENT for none, or another errno value. */
 int daemon_kept_drain(const struct daemon *daemon, time_t *ret_since);
 
-/* What a restart would read. See config_load(). */
+/* reload.c: lay the command line over @config; hand the daemon's config to its parts. */
+void invocation_override(const struct invocation *invocation, struct config *config);
+void daemon_apply_settings(struct daemon *daemon);
+
+/* What a restart would read, and whether this node could start with it. See config_load(). */
 int daemon_read_config(const struct daemon *daemon, FILE *problems, struct config *ret_config);
+int daemon_check_restart(const struct daemon *daemon, const struct config *config, FILE *problems);
 
 /* Read the configuration again. See config_load() and config_reload(). */
 int daemon_reload(struct daemon *daemon, FILE *problems,

@@ -85,7 +85,8 @@ void job_sum(const struct job *job, struct job_totals *ret_totals)
     LIST_FOREACH(client, &job->clients, job_link)
         find_latest(&ret_totals->latest, client);
 
-    /* The ranks learn of a wait when it is over, and the daemon may have seen it before. */
+    /* Both are needed: the control blocks' caused_wait_ns grows during a stall, and without the
+     * ranks' timing. Only that timing sees native calls, and names ranks on other nodes. */
     struct late_process *slowest = &ret_totals->slowest, *latest = &ret_totals->latest;
     const uint64_t each_waited_ns = slowest->caused_wait_ns / max_size(job->most_ranks - 1, 1);
     if (each_waited_ns > latest->caused_wait_ns)

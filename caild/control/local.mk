@@ -9,7 +9,8 @@ caild_control_libcontrol_la_SOURCES = \
 	caild/control/job.c caild/control/job.h caild/control/job_log.c \
 	caild/control/join.c \
 	caild/control/listener.c caild/control/listener.h \
-	caild/control/report.h \
+	caild/control/reload.c \
+	caild/control/report.c caild/control/report.h \
 	caild/control/report_config.c \
 	caild/control/report_jobs.c \
 	caild/control/report_network.c \

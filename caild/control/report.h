@@ -56,5 +56,6 @@ json_t *json_fields(const struct field *fields, size_t count);
 
 /* A string from bytes that need not be UTF-8. */
 json_t *json_text(const char *text);
+json_t *json_text_or_null(const char *text); /* null for NULL or an empty one */
 /* An array of those, from the lines of @text, which it cuts up. */
 json_t *json_lines(char *text);

@@ -4,11 +4,6 @@
 #include "caild/control/report.h"
 #include "proto/types.h"
 
-static json_t *text_or_null(const char *text)
-{
-    return *text ? json_string(text) : json_null();
-}
-
 static uint64_t native_calls(const struct collective_totals *totals)
 {
     uint64_t calls = 0;
@@ -61,10 +56,10 @@ json_t *job_describe(const struct job *job, enum job_state state)
 
     const struct field fields[] = {
         { "job", json_string(job->name.label) },
-        { "slurm_job", text_or_null(job->name.slurm_job) },
-        { "slurm_step", text_or_null(job->name.slurm_step) },
+        { "slurm_job", json_text_or_null(job->name.slurm_job) },
+        { "slurm_step", json_text_or_null(job->name.slurm_step) },
         { "uid", json_count(job->user->account.uid) },
-        { "program", text_or_null(job->program) },
+        { "program", json_text_or_null(job->program) },
         { "state", json_string(states[state]) },
         { "start_time", json_integer(job->start_time) },
         { "end_time", running ? json_null() : json_integer(time(NULL)) },

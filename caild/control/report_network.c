@@ -11,18 +11,13 @@ struct listing {
     unsigned channel;
 };
 
-static json_t *text_or_null(const char *text)
-{
-    return text && *text ? json_text(text) : json_null();
-}
-
 static json_t *describe_link(const struct peer_report *peer)
 {
     return json_pack(
         "{s:s, s:s, s:s, s:o, s:o, s:o, s:o}", "address", peer->address, "transport",
         peer->transport, "state", peer->state, "last_contact_seconds",
         peer->last_contact ? json_seconds(clock_now() - peer->last_contact) : json_null(),
-        "last_error", text_or_null(peer->error), "bytes_sent", json_count(peer->bytes_sent),
+        "last_error", json_text_or_null(peer->error), "bytes_sent", json_count(peer->bytes_sent),
         "bytes_received", json_count(peer->bytes_received));
 }
 
@@ -114,7 +109,7 @@ json_t *report_network_status(struct daemon *daemon)
     }
     return json_pack("{s:s, s:s, s:o, s:o, s:o, s:o, s:o}", "transport", total.transport, "listen",
                      total.listen, "device", json_text(total.device), "channels",
-                     json_count(total.channels), "problem", text_or_null(total.problem.text),
+                     json_count(total.channels), "problem", json_text_or_null(total.problem.text),
                      "peers", json_count(json_array_size(peers)), "peers_up", json_count(up));
 }
 
