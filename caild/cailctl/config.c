@@ -8,7 +8,17 @@ static struct words pending_value(const json_t *value)
     return words("%s", !text ? "(not set)" : *text ? text : "(empty)");
 }
 
-static void print_settings(json_t *sections)
+static bool is_among(const char *key, const json_t *keys)
+{
+    json_auto_t *wanted = json_string(key);
+
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (json_equal(json_array_get(keys, i), wanted))
+            return true;
+    return false;
+}
+
+static void print_settings(json_t *sections, const json_t *unset)
 {
     const char *section, *key;
     json_t *settings, *value;
@@ -16,7 +26,7 @@ static void print_settings(json_t *sections)
     json_object_foreach(sections, section, settings) {
         printf("[%s]\n", section);
         json_object_foreach(settings, key, value)
-            printf("%s =%s%s\n", key, json_string_length(value) ? " " : "",
+            printf("%s%s =%s%s\n", is_among(key, unset) ? "#" : "", key, json_string_length(value) ? " " : "",
                    json_string_value(value));
         putchar('\n');
     }
@@ -27,7 +37,7 @@ void print_config(json_t *reply)
     json_t *pending = get(reply, "pending"), *errors = get(reply, "errors"), *entry;
     size_t index;
 
-    print_settings(get(reply, "settings"));
+    print_settings(get(reply, "settings"), get(reply, "unset"));
     json_array_foreach(pending, index, entry)
         printf("# Waits for a %s: %s from %s to %s\n", get_text(entry, "needs"),
                get_text(entry, "key"), pending_value(get(entry, "live")).text,

@@ -64,7 +64,7 @@ int config_check_node(const struct config *config, const struct config *running,
 struct network_settings config_network(const struct config *config);
 unsigned config_channels(const struct config *config);
 
-/* The merged settings, as a file that config_load() reads back. */
+/* The merged settings, as a file that config_load() reads back with every limit set. */
 void config_print(const struct config *config, FILE *out);
 
 /* Take what can change at run time from @fresh, and name each other changed key to @on_held. */

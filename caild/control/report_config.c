@@ -19,12 +19,27 @@ static json_t *describe_settings(const struct config *config)
     return sections;
 }
 
-/* Null for a limit that no file sets: jobs narrow those, so setting the default is a change. */
+/* Jobs adjust a limit that no file sets, so setting it to its default is a change. */
+static bool is_unset(const struct option_spec *option, const struct config *config)
+{
+    return option->limit_bit & ~config->tuning.set_limits;
+}
+
+static json_t *list_unset(const struct config *config)
+{
+    json_t *keys = json_array();
+
+    for (const struct option_spec *option = config_options(); option->key; option++)
+        if (is_unset(option, config))
+            json_array_append_new(keys, json_string(option->key));
+    return keys;
+}
+
 static json_t *describe_value(const struct option_spec *option, const struct config *config)
 {
     char text[CONFIG_TEXT_MAX];
 
-    if (option->limit_bit & ~config->tuning.set_limits)
+    if (is_unset(option, config))
         return json_null();
     option_format(option, config, text);
     return json_text(text);
@@ -57,6 +72,9 @@ json_t *report_config(const struct request *request)
     if (!problems)
         return NULL;
     int r = daemon_read_config(daemon, problems, &files);
+    /* This may load the machine's topology, which takes too long to do for anyone who asks. */
+    if (r == 0 && user_is_administrator(request->asker))
+        r = daemon_check_restart(daemon, &files, problems);
     fclose(problems);
 
     /* An error quotes its line, from a file that the asker may not be allowed to read. */
@@ -64,6 +82,6 @@ json_t *report_config(const struct request *request)
                          ? json_lines(text)
                          : json_pack("[s]", "only root sees the errors");
     free(text);
-    return json_pack("{s:o, s:o, s:o}", "settings", describe_settings(&daemon->config), "pending",
+    return json_pack("{s:o, s:o, s:o, s:o}", "settings", describe_settings(&daemon->config), "unset", list_unset(&daemon->config), "pending",
                      describe_pending(&daemon->config, &files), "errors", errors);
 }

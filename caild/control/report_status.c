@@ -1,5 +1,6 @@
 /* The daemon at a glance. */
 #include <glob.h>
+#include <limits.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -57,6 +58,17 @@ static json_t *memlock_limit(void)
                : json_count(limit.rlim_cur);
 }
 
+/* Doctor reads the file, from a working folder of its own. */
+static json_t *config_path(const char *path)
+{
+    char folder[PATH_MAX], whole[2 * PATH_MAX];
+
+    if (!path || *path == '/' || !getcwd(folder, sizeof(folder)))
+        return json_text_or_null(path);
+    snprintf(whole, sizeof(whole), "%s/%s", folder, path);
+    return json_text(whole);
+}
+
 static json_t *drain_kept_since(const struct daemon *daemon)
 {
     time_t since;
@@ -68,7 +80,6 @@ json_t *report_status(const struct request *request)
 {
     static const char *const states[] = { "serving", "draining", "stopping" };
     struct daemon *daemon = request->daemon;
-    const char *path = daemon->invocation.config_path;
     const struct user *user;
     const struct job *job;
     uint64_t clients = 0, jobs = 0;
@@ -87,7 +98,7 @@ json_t *report_status(const struct request *request)
         { "drain_kept_since", drain_kept_since(daemon) },
         { "uptime_seconds", json_seconds(clock_now() - daemon->started) },
         { "socket", json_text(daemon->config.socket) },
-        { "config", path ? json_text(path) : json_null() },
+        { "config", config_path(daemon->invocation.config_path) },
         { "workers", json_count(daemon->worker_count) },
         { "assist", json_boolean(daemon->config.assist) },
         { "instruction_set", json_string(reduce_instruction_set()) },

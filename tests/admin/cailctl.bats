@@ -163,13 +163,14 @@ CASES
 @test "config shows the live settings, and what waits for a reload or a restart" {
     start_daemon daemon.workers=3
     run -0 cailctl config
-    assert_equal "$output" "$(caild --check-config -c daemon.conf)"$'\n\n# The files hold no change.'
+    assert_equal "${output//$'\n#'/$'\n'}" \
+        "$(caild --check-config -c daemon.conf)"$'\n\n The files hold no change.'
 
     # The minimum is the default's, but a limit that is set counts for more.
     local minimum
     minimum=$(cailctl config --json | jq -r .settings.tuning.allreduce_min)
     printf 'workers = 5\nassist = off\n[tuning]\nallreduce_min = %s\n' "$minimum" >>daemon.conf
-    assert_equal "$(cailctl config | grep '^#')" "# Waits for a restart: workers from 3 to 5
+    assert_equal "$(cailctl config | grep '^# ')" "# Waits for a restart: workers from 3 to 5
 # Waits for a reload: assist from on to off
 # Waits for a reload: allreduce_min from (not set) to $minimum"
     mpi_run 2 "$JOB" 5
@@ -191,6 +192,24 @@ CASES
     assert_matches "$output" '^# .*daemon.conf:[0-9]+: unknown key "secret"'
     ((EUID != 0)) || assert_json "$(as_user 61001 cailctl config --json)" \
         '[.settings.daemon.workers] + .errors' '["3","only root sees the errors"]'
+}
+
+@test "the output of config, saved as the configuration in any line ending, changes nothing" {
+    start_daemon tuning.bcast_min=1M
+    cailctl config >live
+    assert_matches "$(<live)" '^bcast_min = 1 MiB$'
+    assert_matches "$(<live)" '^#allreduce_min = '
+    sed 's/$/\r/' live >daemon.conf
+    assert_json "$(cailctl config --json)" '.pending + .errors' '[]'
+    cailctl reload
+    cailctl config | diff live -
+}
+
+@test "doctor finds a configuration that the daemon was given by a relative path" {
+    touch site.conf
+    caild -c site.conf --socket "$CAIL_SOCKET" 2>daemon.log 3>&- &
+    cailctl wait-ready
+    assert_matches "$(env -C / cailctl doctor --sysroot "$TEST_DIR")" '^ok +config .*/site.conf '
 }
 
 @test "a drain outlasts a restart and a crash, until resume" {
@@ -274,7 +293,7 @@ CASES
     assert_contains "$output" 'daemon.conf:5: unknown key'
 }
 
-@test "--check-config, reload and doctor refuse what this node could not start with" {
+@test "--check-config, reload, config and doctor refuse what this node could not start with" {
     start_daemon "network.key_file=$TEST_DIR/key"
     mkdir daemon.conf.d
     printf '[network]\nlisten = lo:0\n' >daemon.conf.d/a.conf
@@ -291,6 +310,7 @@ CASES
         assert_contains "$output" "$message"
         run -1 cailctl reload
         assert_contains "$output" "$message"
+        assert_matches "$(cailctl config)" "^# .*$message"
         run -1 cailctl doctor --sysroot "$TEST_DIR"
         assert_matches "$output" "^FAIL .*$message"
     done <<'CASES'
