@@ -59,6 +59,7 @@ as_task() (
         assert_equal "$(SLURM_JOB_PARTITION=$partition ./task-prolog compute gpu)" ''
     done
     export SLURM_JOB_PARTITION=gpu
+    assert_contains "$(./task-prolog compute,gpu)" "$LIBRARY"
     as_task mpi_native 2 "$JOB" 3
     CAIL_DISABLE=1 as_task mpi_native 2 "$JOB" 5
     assert_counter .allreduce.calls 6
@@ -79,6 +80,19 @@ from_guide() {
         sed "s,/usr/share/cail/,$TEST_DIR/,; s,/var/log/,$TEST_DIR/,
             s,/usr/bin/cailctl,$PREFIX/bin/cailctl --socket $CAIL_SOCKET," | install /dev/stdin "$1"
     [[ -s $1 ]]
+}
+
+@test "the guide's scripts succeed on a node that has lost CAIL" {
+    from_guide task-prolog.sh
+    from_guide epilog.sh
+    export SLURM_JOB_PARTITION=gpu SLURM_JOB_ID=1
+    assert_contains "$(./task-prolog.sh)" "$LIBRARY"
+    rm task-prolog
+    stop_daemon
+    run -0 --separate-stderr ./task-prolog.sh
+    assert_equal "$output" ''
+    ./epilog.sh
+    [[ ! -e cail-jobs.json ]]
 }
 
 # bats test_tags=soak
