@@ -48,6 +48,7 @@ in_guest() {
     build_packages "$PACKAGES/$release" "$TEST_DIR/bin"
 
     assert_equal "$(sed -n 's/^Version: //p' "$PACKAGES"/*.changes)" "${release#cail-}" 'the version'
+    assert_matches "$(dpkg-deb -c "$PACKAGES"/caild_*.deb)" '/doc/cail/examples/cail-dashboard\.json$'
     refute_contains "$(dpkg-deb -f "$PACKAGES"/caild_*.deb Depends)" mpi
     assert_matches "$(dpkg-deb -f "$PACKAGES"/libcail-client0_*.deb Depends)" '^libc6 \([^,]*$'
 }
