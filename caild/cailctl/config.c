@@ -26,8 +26,8 @@ static void print_settings(json_t *sections, const json_t *unset)
     json_object_foreach(sections, section, settings) {
         printf("[%s]\n", section);
         json_object_foreach(settings, key, value)
-            printf("%s%s =%s%s\n", is_among(key, unset) ? "#" : "", key, json_string_length(value) ? " " : "",
-                   json_string_value(value));
+            printf("%s%s =%s%s\n", is_among(key, unset) ? "#" : "", key,
+                   json_string_length(value) ? " " : "", json_string_value(value));
         putchar('\n');
     }
 }

@@ -26,7 +26,7 @@ struct history {
     json_t *summaries; /* the oldest first */
     size_t file_lines; /* this and the next: as this daemon has written them */
     off_t file_bytes;
-    bool failing;      /* to write the file */
+    bool failing; /* to write the file */
 };
 
 /* What the command line adds to the configuration. */

@@ -29,7 +29,7 @@ static int append(struct daemon *daemon, const char *suffix, off_t bytes, size_t
 
     if (!file)
         return -errno;
-    if (ftello(file) != bytes) {
+    if (fseeko(file, 0, SEEK_END) < 0 || ftello(file) != bytes) {
         fclose(file);
         return -ESTALE;
     }

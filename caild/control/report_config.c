@@ -82,6 +82,7 @@ json_t *report_config(const struct request *request)
                          ? json_lines(text)
                          : json_pack("[s]", "only root sees the errors");
     free(text);
-    return json_pack("{s:o, s:o, s:o, s:o}", "settings", describe_settings(&daemon->config), "unset", list_unset(&daemon->config), "pending",
+    return json_pack("{s:o, s:o, s:o, s:o}", "settings", describe_settings(&daemon->config),
+                     "unset", list_unset(&daemon->config), "pending",
                      describe_pending(&daemon->config, &files), "errors", errors);
 }

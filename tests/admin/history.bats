@@ -91,7 +91,7 @@ summaries() { cailctl jobs --json "${@:2}" | jq -c ".jobs | map($1)"; }
     last=$(seq 1101 2100 | jq -sc .)
     brief_jobs 1 2100
     assert_equal "$(summaries '.job | tonumber' --all)" "$last"
-    (($(wc -l <"$CAIL_SOCKET.jobs") <= 2000))
+    assert_equal "$(wc -l <"$CAIL_SOCKET.jobs")" $((1000 + 2100 - 2001)) 'the lines since job 2001'
     (($(grep -c ' ended after ' daemon.log) <= 200 * (EPOCHSECONDS - start + 1)))
     stop_daemon
     start_daemon
