@@ -117,8 +117,8 @@ summaries() { cailctl jobs --json "${@:2}" | jq -c ".jobs | map($1)"; }
     start_daemon
     brief_jobs 1 1
     stop_daemon
-    printf '{"uid":0}\n[1]\n\0\xff\n%s\n' "$(jq -c '.job = "2"' "$CAIL_SOCKET.jobs")" >more
-    cat more >>"$CAIL_SOCKET.jobs"
+    printf '{"uid":0}\n[1]\n\0\xff\n%s\n' "$(jq -c '.job = "2"' "$CAIL_SOCKET.jobs")" >lines
+    cat lines >>"$CAIL_SOCKET.jobs"
     start_daemon
     assert_equal "$(summaries .job --all)" '["1","2"]'
     assert_contains "$(<daemon.log)" "warning: $CAIL_SOCKET.jobs has 3 damaged lines"
