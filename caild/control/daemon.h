@@ -24,8 +24,9 @@ struct totals {
 
 struct history {
     json_t *summaries; /* the oldest first */
-    size_t appendable; /* lines, until the file is written anew */
-    bool failing;      /* to write the file */
+    size_t file_lines; /* this and the next: as this daemon has written them */
+    off_t file_bytes;
+    bool failing; /* to write the file */
 };
 
 /* What the command line adds to the configuration. */
@@ -39,7 +40,6 @@ struct daemon {
     struct invocation invocation;
     struct config config;
     enum daemon_state state;
-    time_t drain_kept_since; /* 0 unless the next daemon would start drained */
     int exit_status;
     uint64_t started;
     char host[64];
@@ -83,9 +83,16 @@ void daemon_resume(struct daemon *daemon);
 /* Take over the drain of an earlier daemon, or spare the next one this daemon's. */
 void daemon_restore_drain(struct daemon *daemon);
 void daemon_forget_drain(struct daemon *daemon);
+/* Since when a drain is kept for the next daemon. -ENOENT for none, or another errno value. */
+int daemon_kept_drain(const struct daemon *daemon, time_t *ret_since);
 
-/* What a restart would read. See config_load(). */
+/* reload.c: lay the command line over @config; hand the daemon's config to its parts. */
+void invocation_override(const struct invocation *invocation, struct config *config);
+void daemon_apply_settings(struct daemon *daemon);
+
+/* What a restart would read, and whether this node could start with it. See config_load(). */
 int daemon_read_config(const struct daemon *daemon, FILE *problems, struct config *ret_config);
+int daemon_check_restart(const struct daemon *daemon, const struct config *config, FILE *problems);
 
 /* Read the configuration again. See config_load() and config_reload(). */
 int daemon_reload(struct daemon *daemon, FILE *problems,

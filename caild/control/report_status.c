@@ -1,41 +1,12 @@
 /* The daemon at a glance. */
 #include <glob.h>
+#include <limits.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "caild/control/group.h"
 #include "caild/control/job.h"
 #include "caild/control/report.h"
-
-json_t *json_text(const char *text)
-{
-    json_t *string = json_string(text);
-    char plain[1024];
-
-    if (string)
-        return string;
-    snprintf(plain, sizeof(plain), "%s", text);
-    text_sanitize(plain, sizeof(plain));
-    return json_string(plain);
-}
-
-json_t *json_lines(char *text)
-{
-    json_t *lines = json_array();
-
-    for (char *rest, *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-        json_array_append_new(lines, json_text(line));
-    return lines;
-}
-
-json_t *json_fields(const struct field *fields, size_t count)
-{
-    json_t *object = json_object();
-
-    for (size_t i = 0; i < count; i++)
-        json_object_set_new(object, fields[i].key, fields[i].value);
-    return object;
-}
 
 /* Takes @report. */
 static json_t *length_of(json_t *report, const char *key)
@@ -87,11 +58,28 @@ static json_t *memlock_limit(void)
                : json_count(limit.rlim_cur);
 }
 
+/* Doctor reads the file, from a working folder of its own. */
+static json_t *config_path(const char *path)
+{
+    char folder[PATH_MAX], whole[2 * PATH_MAX];
+
+    if (!path || *path == '/' || !getcwd(folder, sizeof(folder)))
+        return json_text_or_null(path);
+    snprintf(whole, sizeof(whole), "%s/%s", folder, path);
+    return json_text(whole);
+}
+
+static json_t *drain_kept_since(const struct daemon *daemon)
+{
+    time_t since;
+
+    return daemon_kept_drain(daemon, &since) == 0 ? json_integer(since) : json_null();
+}
+
 json_t *report_status(const struct request *request)
 {
     static const char *const states[] = { "serving", "draining", "stopping" };
     struct daemon *daemon = request->daemon;
-    const char *path = daemon->invocation.config_path;
     const struct user *user;
     const struct job *job;
     uint64_t clients = 0, jobs = 0;
@@ -107,11 +95,10 @@ json_t *report_status(const struct request *request)
         { "pid", json_integer(getpid()) },
         { "uid", json_integer(geteuid()) },
         { "state", json_string(states[daemon->state]) },
-        { "drain_kept_since",
-          daemon->drain_kept_since ? json_integer(daemon->drain_kept_since) : json_null() },
+        { "drain_kept_since", drain_kept_since(daemon) },
         { "uptime_seconds", json_seconds(clock_now() - daemon->started) },
         { "socket", json_text(daemon->config.socket) },
-        { "config", path ? json_text(path) : json_null() },
+        { "config", config_path(daemon->invocation.config_path) },
         { "workers", json_count(daemon->worker_count) },
         { "assist", json_boolean(daemon->config.assist) },
         { "instruction_set", json_string(reduce_instruction_set()) },
