@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 
@@ -27,6 +28,13 @@ def processor_fact(name: str) -> str:
 def describe_processors() -> str:
     return (f"{len(processors())} processors ({processor_fact('model name')}), "
             f"Linux {os.uname().release}")
+
+
+def exit_on_signals() -> None:
+    """Jobs and daemons have sessions of their own, so only the caller's clean-up ends them."""
+    for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda *_: sys.exit(1))
 
 
 def descendants(pid: int) -> list[int]:

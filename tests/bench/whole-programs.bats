@@ -29,7 +29,7 @@ runs() { jq -rs "map($1) | join(\" \")" out/results.jsonl; }
 @test "whole-programs names a contender that fails, and goes on with the others" {
     measure 1 --steps fft=1 --rounds 2 --cailrun=--no-such-option fft:cail,native
     assert_contains "$output" 'FAILED: fft, cail --no-such-option: exit status 2'
-    assert_equal "$(runs '.failure == ""')" 'false true'
+    assert_equal "$(runs '.failure == ""')" 'true false true'
     assert_contains "$output" 'cailrun --help'
 
     # Earlier results are the reference for later ones.
@@ -41,7 +41,23 @@ runs() { jq -rs "map($1) | join(\" \")" out/results.jsonl; }
 # bats test_tags=soak
 @test "whole-programs solves with hypre" {
     measure 0 --steps hypre-cg=1 --rounds 1 hypre-cg:cail
-    assert_equal "$(runs '.offloaded_calls > 100')" true
+    assert_equal "$(runs '.offloaded_calls > 100')" 'false true'
+}
+
+# bats test_tags=soak
+@test "whole-programs names the settings, and takes no old file for a run's own" {
+    mkdir -p out/001-fft-cail
+    echo '{}' >out/001-fft-cail/report.json
+    CAIL_MIN_MSG_SIZE=0 measure 0 --steps fft=1 --rounds 1 fft:cail
+    assert_contains "$output" '| cail env CAIL_MIN_MSG_SIZE=0 | 1 |'
+    assert_equal "$(runs '.report == null')" 'true true'
+}
+
+# bats test_tags=soak
+@test "whole-programs fails a run whose shared heap stood aside" {
+    echo 'void mi_free(void) {}' | cc -shared -fPIC -x c -o rival.so -
+    LD_PRELOAD=$PWD/rival.so measure 1 --steps fft=1 --rounds 1 fft:heap
+    assert_contains "$output" 'FAILED: fft, heap: the shared heap stood aside'
 }
 
 @test "whole-programs pairs the runs of a round, and gives confidence intervals" {
@@ -56,6 +72,7 @@ runs() { jq -rs "map($1) | join(\" \")" out/results.jsonl; }
         printf "| cail | 3 | 4.00 | 0.500 (%.3f to %.3f) | 1 | 1.000 ", 0.5 / factor, 0.5 * factor }')"
     assert_contains "$output" '| 67% ('
     assert_contains "$output" '| alltoall | barriers | 5.000 | 8.000 | 25.0% | 40.0% |'
+    assert_equal "$(whole_programs table results results)" "$output"
 
     echo '{}' >results
     run -1 whole_programs table results

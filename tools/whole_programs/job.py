@@ -106,5 +106,9 @@ def measure(installed: Installation, folder: Path, command: list[str], run: Run,
             raise Failure(f"no end within {limit:.0f} s")
         if process.returncode:
             raise Failure(f"exit status {process.returncode}")
+    if b"runs without the shared heap" in (folder / "stderr").read_bytes():
+        raise Failure("the shared heap stood aside")
     if (folder / REPORT).exists():
         run.report = json.loads((folder / REPORT).read_text())
+    elif run.contender == "barriers" or f"--report={REPORT}" in shlex.split(run.contender):
+        raise Failure(f"it wrote no {REPORT}")

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import shutil
 import subprocess
 import time
 import uuid
@@ -31,6 +32,8 @@ class Rounds:
         # What is left to run: a contender that fails is dropped.
         self.plan: dict[str, list[str]] = dict(options.programs)
         self.steps: dict[str, int] = dict(options.steps)
+        # Of one run of each program that has had its trial.
+        self.expected_seconds: dict[str, float] = {}
         self.failed = False
 
     def time_left(self) -> float:
@@ -46,7 +49,9 @@ class Rounds:
         program, step_seconds = PROGRAMS[name], None
         run = Run(name, contender, self.options.ranks, steps, round_name, describe_processors())
         folder = self.options.output / f"{len(self.runs):03}-{name}-{contender.split()[0]}"
-        folder.mkdir(exist_ok=True)
+        # A run that was interrupted has left its files, which must not pass for this one's.
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
         try:
             command = program.prepare(self.installed, folder, run.ranks, steps)
             measure(self.installed, folder, command, run,
@@ -60,50 +65,64 @@ class Rounds:
             print(f"{name}, {contender}, {steps} steps: {run.seconds:.2f} s, "
                   f"{run.peak_bytes >> 20} MiB", flush=True)
         except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
-            run.failure, self.failed = str(error), True
-            print(f"FAILED: {name}, {contender}: {error}; see {folder}" +
+            run.failure = f"{error}{', when the budget ran out' * (self.time_left() <= 0)}"
+            self.failed = True
+            print(f"FAILED: {name}, {contender}: {run.failure}; see {folder}" +
                   last_lines(folder / "stdout", 6) + last_lines(folder / "stderr", 20), flush=True)
         self.runs.append(run)
         append_run(self.results, run)
         return step_seconds
 
-    def calibrate(self, name: str) -> bool:
+    def try_out(self, name: str) -> bool:
+        """Also if the steps are known: the first contender must not pay for cold caches."""
         if earlier := self.good_runs(name):
             self.steps[name] = earlier[-1].steps
-        if name not in self.steps:
-            program = PROGRAMS[name]
-            step_seconds = self.run(name, "native", program.trial_steps, TRIAL)
-            if step_seconds is None:
-                return False
-            self.steps[name] = program.steps_for(self.options.seconds, step_seconds)
+        program = PROGRAMS[name]
+        trial_steps = min(program.trial_steps, self.steps.get(name, program.trial_steps))
+        step_seconds = self.run(name, "native", trial_steps, TRIAL)
+        if step_seconds is None:
+            return False
+        steps = self.steps.setdefault(name, program.steps_for(self.options.seconds, step_seconds))
+        self.expected_seconds[name] = self.runs[-1].seconds + (steps - trial_steps) * step_seconds
         return True
+
+    def has_time(self, name: str) -> bool:
+        """For a round of the program."""
+        earlier = self.good_runs(name)
+        longest = max((run.seconds for run in earlier), default=self.expected_seconds.get(name, 0))
+        fits = len(self.plan[name]) * (1.05 * longest + 0.5) <= self.time_left()
+        if not fits and not earlier:
+            print(f"FAILED: {name}: no round fits what is left of --budget", flush=True)
+            self.failed = True
+        return fits
+
+    def drop(self, name: str, contender: str) -> None:
+        self.plan[name] = [other for other in self.plan[name] if other != contender]
 
     def play(self, name: str) -> bool:
         """One round of a program. Returns whether it can have another."""
-        earlier = self.good_runs(name)
         # Barriers change the run's time, so they have no ratio that more runs would sharpen.
-        if any(run.contender == "barriers" for run in earlier):
-            self.plan[name] = [other for other in self.plan[name] if other != "barriers"]
-        contenders = self.plan[name]
-        longest = max((run.seconds for run in earlier), default=1.3 * self.options.seconds)
-        if len(contenders) * (1.05 * longest + 0.5) > self.time_left():
-            if not earlier:
-                print(f"FAILED: {name}: not run, the budget is spent", flush=True)
-                self.failed = True
+        if any(run.contender == "barriers" for run in self.good_runs(name)):
+            self.drop(name, "barriers")
+        if not self.plan[name] or not self.has_time(name):
             return False
-        if not contenders or not self.calibrate(name):
+        if name not in self.expected_seconds and not (self.try_out(name) and self.has_time(name)):
             return False
 
-        paired = [other for other in contenders if other != "barriers"]
-        turn = len({run.round for run in earlier}) % max(1, len(paired))
+        paired = [other for other in self.plan[name] if other != "barriers"]
+        turn = len({run.round for run in self.good_runs(name)}) % max(1, len(paired))
+        order = paired[turn:] + paired[:turn] + ["barriers"] * ("barriers" in self.plan[name])
         round_name = uuid.uuid4().hex[:8]
-        for contender in paired[turn:] + paired[:turn] + ["barriers"] * ("barriers" in contenders):
+        for contender in order:
+            if self.time_left() <= 0:
+                return False
             if self.run(name, contender, self.steps[name], round_name) is None:
                 if contender == "native":
                     return False
-                self.plan[name] = [other for other in self.plan[name] if other != contender]
+                self.drop(name, contender)
         # One that is left alone by failures has nothing to be compared with.
-        return len(self.plan[name]) > 1 or len(contenders) == len(self.plan[name])
+        left = [other for other in paired if other in self.plan[name]]
+        return len(left) > 1 or left == paired
 
     def play_all(self) -> None:
         for _ in itertools.islice(itertools.count(), self.options.rounds):

@@ -11,7 +11,7 @@ from .results import TRIAL, Run
 
 # Student's t for a two-sided 95% interval, from one degree of freedom.
 STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
-# A collective has a line of its own from this share of a run.
+# Of a run. Under it a collective has no line of its own, and no transfer is worth winning back.
 SHARE_MIN = 0.01
 PARTS = ("wait_seconds", "transfer_seconds")
 
@@ -52,7 +52,7 @@ def contender_cells(runs: list[Run], rivals: dict[str, list[Run]], against: str)
              if rival.split()[0] == against and name not in (rival, "barriers")}
     pairs = [(run, bases[run.round]) for run in runs if run.round in bases]
     native, won = split(rivals.get("barriers", [])), ""
-    if native and native[1] > 0 and against == "native":
+    if native and native[1] >= SHARE_MIN * native[2] and against == "native":
         won = estimate([(base.seconds - run.seconds) / native[1] for run, base in pairs],
                        "{:.0%}".format)
     return [name, str(len(runs)), f"{median(run.seconds for run in runs):.2f}",
@@ -76,7 +76,8 @@ def collective_lines(title: str, rivals: dict[str, list[Run]]) -> list[list[str]
 
 def tables(runs: list[Run], against: str) -> str:
     groups: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
+    # A file that has grown since it was copied repeats runs, which would narrow the intervals.
+    for run in {(run.round, run.contender): run for run in runs}.values():
         if not run.failure and run.round != TRIAL:
             title = f"{run.program}, {run.steps} steps, {run.ranks} ranks"
             groups[title][run.contender].append(run)
