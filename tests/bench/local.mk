@@ -23,8 +23,8 @@ tests_bench_cail_bench_LDADD = tests/bench/libdriver.la libcail-client/libcail-c
 # For a tree that was moved.
 tests_bench_cail_bench_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'$$ORIGIN/../lib'
 
-EXTRA_DIST += tools/compare tools/comparison.py tools/growth tools/make-peer-bundle tools/plot
-EXTRA_DIST += tools/peer-bench.c tools/peers.py tools/prune-fatbin tools/summary.py tools/wire-bound
+EXTRA_DIST += tools/compare tools/comparison tools/growth tools/make-peer-bundle tools/plot
+EXTRA_DIST += tools/peer-bench.c tools/prune-fatbin tools/wire-bound
 EXTRA_DIST += tests/bench/bench.bats tests/bench/compare.bats tests/bench/wire-bound.bats
 EXTRA_DIST += tools/bundle.bash tools/machine.py tools/make-programs-bundle tools/whole-programs
 EXTRA_DIST += tools/whole_programs tests/bench/whole-programs.bats

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from statistics import fmean, median, stdev
 
-from comparison import markdown_table
+from comparison.results import markdown_table
 
 from .results import TRIAL, Run
 

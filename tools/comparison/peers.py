@@ -37,8 +37,9 @@ def family(contender: str) -> str:
 
 def build_command(root: Path, mpi: str) -> list[str]:
     """Compiles peer-bench.c to peer-bench-MPI."""
-    flags = ["-O3", "-march=native", "-D_GNU_SOURCE", str(Path(__file__).with_name("peer-bench.c")),
-             "-o", f"{root}/peer-bench-{mpi}", "-ldl"]
+    source = Path(__file__).parents[1] / "peer-bench.c"
+    flags = ["-O3", "-march=native", "-D_GNU_SOURCE", str(source), "-o", f"{root}/peer-bench-{mpi}",
+             "-ldl"]
     if mpi == "ompi4":
         return [shutil.which("mpicc.openmpi") or "mpicc", *flags]
     # Intel's run-time package has no header, but it shares MPICH's ABI.

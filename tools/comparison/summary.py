@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass, replace
 
-from comparison import (
+from .results import (
     ALL_PEERS,
     COLLECTIVES,
     KIB,
