@@ -3,6 +3,14 @@ tests_heap_model_SOURCES = tests/heap/model.c tests/heap/support.h
 tests_heap_model_LDADD = libcail-client/libcail-client.la
 
 check_PROGRAMS += tests/heap/habits
+tests_heap_habits_SOURCES = \
+	tests/heap/habits.c \
+	tests/heap/habits.h \
+	tests/heap/habits_cache.c \
+	tests/heap/habits_forks.c \
+	tests/heap/habits_growth.c \
+	tests/heap/habits_limits.c \
+	tests/heap/habits_pages.c
 tests_heap_habits_LDADD = libcail-client/libcail-client.la
 
 check_PROGRAMS += tests/heap/job
