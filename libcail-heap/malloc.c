@@ -20,8 +20,7 @@
 /* What sbrk(0) returns, without a call for each malloc(). */
 extern void *program_break __asm__("__curbrk");
 
-/* Small blocks cannot use the pages of freed large ones, so those go as the break reaches new
- * highs. */
+/* Small blocks cannot use the pages of freed large ones, so those go as the break rises. */
 static inline void follow_growth(void)
 {
     static _Atomic uintptr_t highest;

@@ -101,6 +101,12 @@ int chunk_take_area(struct chunk *chunk, size_t bytes, struct gpu *gpu, struct a
     return 0;
 }
 
+void chunk_fail(struct chunk *chunk, int code, const struct error *err)
+{
+    chunk->failed = true;
+    pipeline_fail(chunk->pipeline, code, err);
+}
+
 static int cuda_failure(struct error *err)
 {
     return error_set(err, -EIO, "CUDA failed in caild; see its log");
@@ -126,8 +132,7 @@ bool chunk_settled(struct chunk *chunk)
             chunk->busy_gpus &= ~(1U << index);
         if (r < 0) {
             struct error err;
-            chunk->failed = true;
-            pipeline_fail(chunk->pipeline, cuda_failure(&err), &err);
+            chunk_fail(chunk, cuda_failure(&err), &err);
         }
     }
     return chunk->busy_gpus == 0;
@@ -338,10 +343,8 @@ bool chunk_prepare(struct chunk *chunk)
 
     while (r > 0 && chunk->stage < CHUNK_READY && chunk_settled(chunk) && !chunk->failed)
         r = next_stage(chunk, &err);
-    if (r < 0) {
-        chunk->failed = true;
-        pipeline_fail(chunk->pipeline, r, &err);
-    }
+    if (r < 0)
+        chunk_fail(chunk, r, &err);
     return chunk->stage != before;
 }
 

@@ -80,6 +80,9 @@ int chunk_deliver(struct chunk *chunk, struct error *err);
 /* Whether no GPU works on it any more. A CUDA error fails the chunk and stops the pipeline. */
 bool chunk_settled(struct chunk *chunk);
 
+/* Stop the pipeline as pipeline_fail() does, and never commit the chunk. */
+void chunk_fail(struct chunk *chunk, int code, const struct error *err);
+
 void chunk_release(struct chunk *chunk);
 void chunks_trim(struct engine *engine);
 
@@ -94,8 +97,7 @@ static inline struct chunk *chunk_at(struct chunk *const *chunks, unsigned count
     return NULL;
 }
 
-/* Whether the ranks sleep until its call is done, and so leave the workers processors to poll on.
- */
+/* Whether the ranks sleep until its call is done, which leaves the workers processors. */
 static inline bool chunk_ranks_sleep(const struct chunk *chunk)
 {
     return chunk->window && chunk->length < chunk->call.bytes && !chunk->pipeline->crowded;

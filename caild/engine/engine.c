@@ -176,7 +176,5 @@ uint64_t engine_prepare_sleep(struct engine *engine)
 
     if (!inbox_prepare_sleep(&engine->inbox))
         return engine->now;
-
-    uint64_t network_due = engine->network ? network_arm(engine->network, engine->now) : due;
-    return network_due < due ? network_due : due;
+    return engine->network ? min_size(due, network_arm(engine->network, engine->now)) : due;
 }

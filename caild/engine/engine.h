@@ -76,8 +76,7 @@ void engine_done(struct engine *engine);
 /* Give every busy exchange and active pipeline one turn. True if anything moved. */
 bool engine_poll(struct engine *engine, uint64_t now);
 
-/* When engine_poll() is next due without a doorbell or a task: now, later, or UINT64_MAX for never.
- */
+/* When engine_poll() is next due without a doorbell or a task, or UINT64_MAX for never. */
 uint64_t engine_prepare_sleep(struct engine *engine);
 
 /* A pipeline that has opened or retired since it was last returned, or NULL. */

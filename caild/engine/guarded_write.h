@@ -23,7 +23,6 @@ bool guarded_write_applies(const struct chunk *chunk);
 /* After a stop it returns 0 with the results written in part; the commit then fails. */
 int guarded_write_run(struct chunk *chunk, struct error *err);
 
-/* Copy while *@word is @expected, which is tested again whenever the thread has lost its processor.
- */
+/* Copy while *@word is @expected, which is tested again after each loss of the processor. */
 void guarded_copy(void *to, const void *from, size_t bytes, const _Atomic uint64_t *word,
                   uint64_t expected);

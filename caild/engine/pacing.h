@@ -15,5 +15,5 @@ struct pacing {
     bool urged;       /* for the rest of the call */
 };
 
-/* Whether to cut the chunk that all members have posted. If not, pipeline->pacing.due is set. */
+/* Whether to cut the chunk that all members have posted. Leaving it to them sets @due. */
 bool pacing_allows_chunk(struct pipeline *pipeline);

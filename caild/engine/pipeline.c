@@ -277,10 +277,8 @@ static bool deliver_first(struct pipeline *pipeline)
         return false;
 
     /* Even after a failure, what the GPU was given must end before a rank gets its buffer back. */
-    if (r < 0) {
-        chunk->failed = true;
-        pipeline_fail(pipeline, r, &err);
-    }
+    if (r < 0)
+        chunk_fail(chunk, r, &err);
     if (!chunk_settled(chunk))
         return starting;
     if (chunk->failed) {

@@ -104,8 +104,8 @@ void pipeline_stop_at(struct pipeline *pipeline, uint64_t position, enum cail_ca
                       const char *reason);
 
 /* Stop for a failure of this node's, given as a negative errno value. */
-enum cail_cause cause_of_failure(int code);
 void pipeline_fail(struct pipeline *pipeline, int code, const struct error *err);
+enum cail_cause cause_of_failure(int code);
 
 /* For the engine. */
 bool pipeline_advance(struct pipeline *pipeline);

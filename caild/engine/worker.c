@@ -120,8 +120,7 @@ void worker_remove(struct worker *worker, struct pipeline *pipeline)
     pipeline_free(pipeline);
 }
 
-/* The event may be stale, or another worker's business: the control blocks say who has really
- * called. */
+/* The event may be stale, or another worker's business: the control blocks say who has called. */
 static void answer_bell(const struct bell *bell)
 {
     const struct member *member;
@@ -229,5 +228,5 @@ void worker_leave(struct worker *worker, bool changed)
 {
     pthread_mutex_unlock(&worker->lock);
     if (changed)
-        kick(worker);
+        worker_wake(worker);
 }

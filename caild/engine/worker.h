@@ -34,8 +34,7 @@ void worker_done(struct worker *worker);
 /* From any thread: have it take a turn. */
 void worker_wake(struct worker *worker);
 
-/* Wait until the worker's turn ends. Its engine, pipelines and network are then the caller's.
- */
+/* Wait until the worker's turn ends. Its engine, pipelines and network are then the caller's. */
 void worker_enter(struct worker *worker);
 /* With @changed, the worker takes a turn at once, even if it was asleep. */
 void worker_leave(struct worker *worker, bool changed);

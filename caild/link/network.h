@@ -38,8 +38,7 @@ struct rdma_settings {
 };
 
 struct network_settings {
-    const char
-        *listen; /* ADDRESS:PORT, [ADDRESS]:PORT or INTERFACE:PORT, or a list; may be empty */
+    const char *listen; /* ADDRESS:PORT, [ADDRESS]:PORT, INTERFACE:PORT, a list, or empty */
     const char *key_file;
     enum transport_choice transport;
     uint64_t timeout_ns; /* for a silent peer, and for connecting */

@@ -273,9 +273,8 @@ void peer_unref(struct peer *peer)
 void peer_link_up(struct peer *peer)
 {
     struct network *network = peer->network;
-    bool rdma = peer->link->connection->transport == network->transports[ROUTE_RDMA];
 
-    set_route(peer, rdma ? ROUTE_RDMA : ROUTE_TCP);
+    set_route(peer, transport_route(peer->link->connection->transport));
     peer->state = PEER_UP;
     peer->last_contact = network->now;
     network->up_counts[peer->route]++;

@@ -26,8 +26,7 @@ struct stream {
     uint32_t write_id;
 };
 
-/* Where the next bytes belong. Returns how many of @parts that takes, or 0 if @connection failed.
- */
+/* Where the next bytes belong. Returns how many @parts that takes, or 0 if @connection failed. */
 size_t stream_space(struct stream *stream, struct connection *connection, struct iovec parts[2]);
 /* @bytes have been put there: deliver what is complete. */
 void stream_advance(struct stream *stream, struct connection *connection, size_t bytes);

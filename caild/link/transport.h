@@ -152,8 +152,7 @@ void network_complain(struct network *network, const char *text);
 
 /* The calls below, but for connection_fail() and connection_finish(), are for use inside a poll. */
 
-/* Hand over an incoming @connection, with a valid @knock or NULL. On failure it stays the caller's.
- */
+/* Take an incoming @connection, with a valid @knock or NULL. On failure it stays the caller's. */
 int connection_accepted(struct connection *connection, const union address *from,
                         const struct knock *knock);
 void connection_connected(struct connection *connection);

@@ -17,7 +17,7 @@
 /* With more in calls that were not compared, finding no difference in the rest says little. */
 #define UNCOMPARED_SHARE_MAX 0.02
 
-static bool is_offloaded(const struct profile_row *row)
+static bool is_blocking_offloaded(const struct profile_row *row)
 {
     return row->key.kind.outcome == OUTCOME_OFFLOADED && !row->key.kind.nonblocking;
 }
@@ -32,10 +32,10 @@ static bool may_gain(const struct profile_row *row)
     return row->key.kind.outcome == OUTCOME_OFFLOADED || is_held_back(row);
 }
 
-static double all_transfer(const struct job *job, bool (*wanted)(const struct profile_row *row))
+static double transfer_that_may_gain(const struct job *job)
 {
     const struct rows rows =
-        rows_group(job->rows, BY_COLLECTIVE | BY_SIZE | BY_OUTCOME | BY_BLOCKING, wanted);
+        rows_group(job->rows, BY_COLLECTIVE | BY_SIZE | BY_OUTCOME | BY_BLOCKING, may_gain);
     double transfer = 0;
 
     for (size_t i = 0; i < rows.count; i++)
@@ -52,7 +52,8 @@ static bool is_declined(const struct profile_row *row)
 void comparison_restore_declined(struct job *job)
 {
     const struct rows declined = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_declined);
-    const struct rows offloaded = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_offloaded);
+    const struct rows offloaded =
+        rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_blocking_offloaded);
 
     for (const struct profile_row *like = declined.each; like < declined.each + declined.count;
          like++) {
@@ -95,9 +96,10 @@ static void set_saving(const struct job *job, json_t *entry, double saved, doubl
 json_t *summarise_comparison(const struct job *job)
 {
     const struct rows held_back = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_held_back);
-    const struct rows offloaded = rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_offloaded);
+    const struct rows offloaded =
+        rows_group(job->rows, BY_COLLECTIVE | BY_SIZE, is_blocking_offloaded);
     json_t *sizes = json_array();
-    double all_saved = 0, all_variance = 0, uncompared = all_transfer(job, may_gain);
+    double all_saved = 0, all_variance = 0, uncompared = transfer_that_may_gain(job);
 
     for (const struct profile_row *row = held_back.each; row < held_back.each + held_back.count;
          row++) {

@@ -1,5 +1,4 @@
-/* Reading the ranks' parts, and splitting the calls that they had not compared when the job ended.
- */
+/* Reading the ranks' parts, and splitting the calls that they had not compared by the end. */
 #include <err.h>
 #include <search.h>
 #include <stdlib.h>

@@ -26,8 +26,9 @@ struct job {
     bool compares;
 };
 
-/* These exit with a message if they fail. */
+/* These two exit with a message if they fail. */
 void job_read(FILE *parts, struct job *ret_job);
+/* Zeroed, unless it resizes @old. @count may be 0. */
 void *allocate(void *old, size_t count, size_t size);
 
 /* For qsort() and tsearch(), on whatever begins with a struct profile_key. */
@@ -42,7 +43,7 @@ enum grouping {
     BY_BLOCKING = 1 << 4,
 };
 
-/* Merge the @rows that @wanted takes, or all. Those with the most time come first. */
+/* Merge the @rows that @wanted takes, or all, the most time first. The caller frees @each. */
 struct rows rows_group(struct rows rows, enum grouping by,
                        bool (*wanted)(const struct profile_row *row));
 
@@ -64,6 +65,7 @@ void site_describe(const struct profile_key *key, json_t *entry);
 /* Calls that --compare left native count as too large if CAIL declined all others of their kind. */
 void comparison_restore_declined(struct job *job);
 
+/* This sorts job->ranks, the latest first. */
 json_t *summarise(const struct job *job);
 json_t *summarise_comparison(const struct job *job);
 void print_summary(json_t *summary);

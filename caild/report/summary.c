@@ -152,16 +152,16 @@ static json_t *list_late_ranks(const struct job *job)
 
 json_t *summarise(const struct job *job)
 {
-    const struct rows classes = rows_group(job->rows, BY_COLLECTIVE, NULL);
+    const struct rows totals = rows_group(job->rows, BY_COLLECTIVE, NULL);
     double wait = 0, transfer = 0, estimated = 0, unexplained = 0;
 
-    for (const struct profile_row *row = classes.each; row < classes.each + classes.count; row++) {
+    for (const struct profile_row *row = totals.each; row < totals.each + totals.count; row++) {
         wait += tally_wait(&row->tally);
         transfer += tally_transfer(&row->tally);
         estimated += row->tally.blocked - row->tally.wait - row->tally.transfer;
         unexplained += tally_unexplained(&row->tally);
     }
-    free(classes.each);
+    free(totals.each);
 
     const char *limit = wait + transfer < LIMITING_SHARE * job->wall_ns * job->size
                             ? "not collectives"

@@ -7,9 +7,9 @@
 #include "proto/sizes.h"
 
 #define AREA_MIN 4096
-#define IDLE_BYTES_MAX ((size_t)256 << 20)
+#define IDLE_BYTES_MAX (256 * MIB)
 
-static unsigned size_class(size_t bytes)
+static unsigned order_of(size_t bytes)
 {
     return (unsigned)(64 - __builtin_clzl(max_size(bytes, AREA_MIN) - 1));
 }
@@ -43,19 +43,19 @@ static void area_free(struct pool *pool, struct area *area)
 int pool_get(struct pool *pool, size_t bytes, struct account *account, struct area **ret_area,
              struct error *err)
 {
-    unsigned class = size_class(bytes);
-    if (class >= POOL_SIZE_CLASSES)
+    unsigned order = order_of(bytes);
+    if (order >= POOL_ORDERS)
         return error_set(err, -ENOMEM, "a work area of %zu MiB is over the limit of 2 GiB",
                          bytes >> 20);
 
-    bytes = (size_t)1 << class;
+    bytes = (size_t)1 << order;
     int r = account_charge(account, bytes, err);
     if (r < 0)
         return r;
 
-    struct area *area = pool->idle[class];
+    struct area *area = pool->idle[order];
     if (area) {
-        pool->idle[class] = area->next;
+        pool->idle[order] = area->next;
         pool->idle_bytes -= bytes;
     } else {
         area = area_new(pool, bytes);
@@ -83,17 +83,17 @@ void pool_put(struct pool *pool, struct area *area)
         area_free(pool, area);
         return;
     }
-    area->next = pool->idle[size_class(bytes)];
-    pool->idle[size_class(bytes)] = area;
+    area->next = pool->idle[order_of(bytes)];
+    pool->idle[order_of(bytes)] = area;
     pool->idle_bytes += bytes;
 }
 
 void pool_trim(struct pool *pool)
 {
-    for (size_t class = 0; class < POOL_SIZE_CLASSES; class ++) {
-        while (pool->idle[class]) {
-            struct area *area = pool->idle[class];
-            pool->idle[class] = area->next;
+    for (size_t order = 0; order < POOL_ORDERS; order++) {
+        while (pool->idle[order]) {
+            struct area *area = pool->idle[order];
+            pool->idle[order] = area->next;
             area_free(pool, area);
         }
     }

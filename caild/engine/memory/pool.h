@@ -5,7 +5,7 @@
 #include "caild/gpu/gpu.h"
 #include "caild/link/network.h"
 
-#define POOL_SIZE_CLASSES 32
+#define POOL_ORDERS 32
 
 struct area {
     struct area *next;
@@ -17,7 +17,7 @@ struct area {
 struct pool {
     struct network *network; /* may be NULL */
     struct gpus *gpus;
-    struct area *idle[POOL_SIZE_CLASSES];
+    struct area *idle[POOL_ORDERS]; /* by the logarithm of their size */
     size_t idle_bytes, total_bytes;
 };
 

@@ -102,10 +102,10 @@ void transfers_credit(struct exchange *exchange, uint32_t node, uint64_t positio
 static int send_cts(struct transfer *transfer, struct error *err)
 {
     struct chunk *chunk = transfer->chunk;
+    struct peer *peer = remote_of(transfer)->peer;
     struct frame frame = frame_for(transfer, FRAME_CTS);
 
-    if (peer_expose(remote_of(transfer)->peer, transfer->region, transfer->data, &frame.cts, err) <
-        0)
+    if (peer_expose(peer, transfer->region, transfer->data, &frame.cts, err) < 0)
         return -ENOMEM;
     if (cts_open(&chunk->exchange->engine->cts_table, transfer) < 0)
         return error_set(err, -ENOMEM, "caild is out of memory");
