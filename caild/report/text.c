@@ -148,6 +148,11 @@ static struct words explain_limit(const json_t *entry, const char *reason, const
         return words("%s is off, or this MPI cannot advance them", variable);
     if (!get(entry, "limit"))
         return words("off at this size and layout by default; set %s", variable);
+    if (strcmp(variable, "CAIL_MIN_MSG_SIZE") == 0 &&
+        strcmp(get_text(entry, "collective"), "allreduce") != 0)
+        return words("under %s between two ranks; set %s=0", bytes.text, variable);
+    if (strstr(variable, "_BLOCK_MAX"))
+        return words("a block is over %s, or the call thrice that; raise %s", bytes.text, variable);
     return words(strcmp(reason, "too_small") == 0 ? "under %s; lower %s" : "over %s; raise %s",
                  bytes.text, variable);
 }

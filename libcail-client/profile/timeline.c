@@ -191,6 +191,8 @@ __attribute__((noinline)) static unsigned compare(struct cail_timeline *timeline
               (double)(words[WORD_LATEST] >> ARRIVAL_RANK_BITS) * NS_PER_US);
     if (client)
         totals_publish(client);
+    else /* The next daemon would take these for shares of its own, shorter time. */
+        totals.wait = totals.transfer = 0;
     pthread_mutex_unlock(&totals.lock);
     return timeline->left_out;
 }

@@ -273,7 +273,7 @@ bool agreement_advance(struct comm *comm, struct agreement *agreement)
 }
 
 /* Across nodes a call ends with a vote, which every MPI call of a rank has to advance. */
-static bool can_queue(const struct comm *comm)
+bool agreement_can_queue(const struct comm *comm)
 {
     return comm->nonblocking && (FAMILY_ALWAYS_PROGRESSES || comm->nodes <= 1);
 }
@@ -281,7 +281,7 @@ static bool can_queue(const struct comm *comm)
 /* A queue without a group moves only while the shim runs, which not every MPI sees to. */
 static void choose_whether_to_queue(struct comm *comm)
 {
-    comm->queues = comm->private_comm != MPI_COMM_NULL && can_queue(comm) &&
+    comm->queues = comm->private_comm != MPI_COMM_NULL && agreement_can_queue(comm) &&
                    (comm->group || FAMILY_ALWAYS_PROGRESSES);
 }
 
@@ -291,7 +291,8 @@ static void equip(struct agreement *agreement, bool for_blocking, bool for_nonbl
     const struct ballot *ballot = &agreement->ballot;
     bool has_private = comm->private_comm != MPI_COMM_NULL;
 
-    for_nonblocking &= !ballot->no_private_comm && can_queue(comm) && ranges_cover_any_size(comm);
+    for_nonblocking &=
+        !ballot->no_private_comm && agreement_can_queue(comm) && ranges_cover_any_size(comm);
     if (!comm->group && (for_blocking || for_nonblocking || has_private))
         form_group(agreement);
     else if (!comm->group)
@@ -303,7 +304,7 @@ static void equip(struct agreement *agreement, bool for_blocking, bool for_nonbl
     comm->assists = cail_group_assists(comm->group);
     ranges_set(comm);
     bool for_deferring = comm->defers && comm->nodes > 1 && !ballot->privates_unused;
-    if (((for_nonblocking && can_queue(comm)) || for_deferring) && !has_private &&
+    if (((for_nonblocking && agreement_can_queue(comm)) || for_deferring) && !has_private &&
         !ballot->no_private_comm && ranges_cover_any_size(comm)) {
         comm_open_private(comm);
         ranges_set(comm);

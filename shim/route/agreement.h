@@ -93,6 +93,9 @@ static inline bool agreement_lists(const struct comm *comm, enum cail_collective
     return comm->tuning.collectives >> collective & 1;
 }
 
+/* Whether the settings and the MPI allow offloaded non-blocking calls on it. */
+bool agreement_can_queue(const struct comm *comm);
+
 /* Why a call under the minimum runs natively. */
 __attribute__((always_inline)) static inline enum cail_bypass
 agreement_why_too_small(const struct comm *comm, enum cail_collective collective, size_t size)

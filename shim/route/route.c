@@ -238,13 +238,14 @@ enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call)
 
     if (small_calls_take(comm, call))
         return ROUTE_OFFLOAD;
+    /* Its second part would wait for a rank that is busy in another MPI call. */
+    if (!blocking && !FAMILY_ALWAYS_PROGRESSES && mpi_call_row(call)->sizing == SIZES_PRIVATE &&
+        (!agreed || agreement_lists(comm, call->collective)))
+        return CAIL_BYPASS_NONBLOCKING_OFF;
     if (agreed && !agreement_covers(comm, call))
         return reason_not_covered(comm, call);
     if (agreed && !blocking && too_wide_for_nonblocking(comm, call))
         return CAIL_BYPASS_TOO_MANY_RANKS;
-    /* Its second part would wait for a rank that is busy in another MPI call. */
-    if (!blocking && !FAMILY_ALWAYS_PROGRESSES && mpi_call_row(call)->sizing == SIZES_PRIVATE)
-        return CAIL_BYPASS_NO_AGREEMENT;
     if (comm->skips > 0 && blocking && route_may_be_declined(comm, call)) {
         comm->skips--;
         return CAIL_BYPASS_TOO_LARGE;
@@ -254,7 +255,7 @@ enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call)
 
     comm->missed |= !blocking;
     agreement_note_miss(comm);
-    if (agreed && !blocking && !comm->nonblocking)
+    if (agreed && !blocking && !agreement_can_queue(comm))
         return CAIL_BYPASS_NONBLOCKING_OFF;
     return comm->state == COMM_NATIVE ? comm->absence : CAIL_BYPASS_NO_AGREEMENT;
 }
@@ -299,6 +300,9 @@ static void log_fallback(const struct comm *comm, const struct mpi_call *call,
         log_info("falling back to %s: %s", function, cail_bypass_name(reason));
     else if (call->size >= min)
         log_info("falling back to %s: single rank", function);
+    else if (min >= INT64_MAX)
+        log_info("falling back to %s: msg_size=%zu is not offloaded by default", function,
+                 call->size);
     else
         log_info("falling back to %s: msg_size=%zu < min_msg_size=%" PRIu64, function, call->size,
                  min);

@@ -210,6 +210,11 @@ static void exchanges(void)
         MPI_Alltoall(input, LARGE / size, MPI_INT, output, LARGE / size, MPI_INT, MPI_COMM_WORLD);
 }
 
+static void gathers(void)
+{
+    MPI_Allgather(input, LARGE / size, MPI_INT, output, LARGE / size, MPI_INT, MPI_COMM_WORLD);
+}
+
 static void alternating(void)
 {
     for (int round = 0; round < 100; round++) {
@@ -277,6 +282,7 @@ int main(int argc, char **argv)
         { "broadcasts", broadcasts },
         { "few", few },
         { "exchanges", exchanges },
+        { "gathers", gathers },
         { "alternating", alternating },
         { "many_communicators", many_communicators },
         { "many_sites", many_sites },

@@ -60,6 +60,15 @@ assert_late() {
     assert_lines errors 'under 32.0 KiB; lower CAIL_ALLREDUCE_NETWORK_MIN' 1
 }
 
+@test "the setting that it names does offload the call" {
+    start_daemon
+    CAIL_ALLGATHER_MIN=1K on_one_node 2 "$JOB" gathers
+    assert_lines errors 'under 32.0 MiB between two ranks; set CAIL_MIN_MSG_SIZE=0' 1
+    assert_counter .allgather.calls 0
+    CAIL_MIN_MSG_SIZE=0 on_one_node 2 "$JOB" gathers
+    assert_counter .allgather.calls 2
+}
+
 @test "time that a rank computes beside a non-blocking call is no waiting" {
     start_daemon
     on_one_node 2 "$JOB" nonblocking 1
@@ -171,6 +180,20 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     report '.jobs[0] | [.slowest.rank, .wait_seconds < 0.5 * .latest.caused_wait_seconds]' '[2,true]'
 }
 
+has_waited() { cailctl jobs --json | jq -e '.jobs[0] | .wall_seconds > 1 and .wait_seconds > 0'; }
+
+@test "a daemon is not told of the waiting from before it served the job" {
+    start_daemon
+    cailctl drain
+    CAIL_MIN_MSG_SIZE=0 start_job mpi_run 2 "$JOB" until_stopped 1
+    wait_until 20 test -s job.log
+    sleep 3
+    cailctl resume
+    wait_until 30 has_waited
+    cailctl jobs --json | jq -e '.jobs[0] | .wait_seconds < .wall_seconds'
+    finish_job
+}
+
 @test "calls that not all ranks see alike do not put the timing out of step" {
     start_cluster 2
     cluster_run 2 0,1 timeout 10 "$JOB" spare_room
@@ -216,6 +239,7 @@ has_latest() { cailctl jobs --json | jq -e '.jobs[0] | .latest.caused_wait_secon
     assert_counter .alltoall.calls 0
     assert_counter '.alltoall.native.compared > 0' true
     report '.native | map([.reason, .calls, .variable])' '[["too_large",20,"CAIL_ALLTOALL_BLOCK_MAX"]]'
+    assert_lines errors 'a block is over 1.0 KiB' 1
     report .comparison.verdict '"no difference"'
 }
 

@@ -32,7 +32,7 @@ static void block_shapes(void)
 #ifdef MPICH
     /* Those that do not block stay native. */
     expect(".alltoallv.calls", -ROUNDS / 2);
-    expect(".alltoallv.native.no_agreement", ROUNDS / 2);
+    expect(".alltoallv.native.nonblocking_off", ROUNDS / 2);
 #endif
 }
 

@@ -84,7 +84,7 @@ mpich_run() {
     mpich_run 2 "$MPICH/cases" three_allreduces three_alltoalls one_request 2>errors
     assert_total .allreduce.calls 6
     assert_total .alltoall.calls 6
-    assert_total .allreduce.native.no_agreement 2
+    assert_total .allreduce.native.nonblocking_off 2
     assert_equal "$(<errors)" ''
 }
 
