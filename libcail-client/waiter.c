@@ -5,6 +5,7 @@
 #include "libcail-client/submit/request.h"
 #include "proto/clock.h"
 #include "proto/shm/futex.h"
+#include "proto/sizes.h"
 
 #define SPINS_MAX 1024
 #define SPINS_BETWEEN_HOOKS 64
@@ -12,21 +13,49 @@
 #define SPINS_BEFORE_GIVING_WAY 256
 /* A yield that takes this long has run another thread, which spinning would keep waiting. */
 #define CONTENDED_YIELD_NS (2 * NS_PER_US)
+/* One that takes this long has given a time slice to a thread that computes. */
+#define COSTLY_YIELD_NS (500 * NS_PER_US)
+/* The next waits poll for this part of it. That is lost if they wait for that very thread. */
+#define HOLDING_DIVISOR 4
+/* They do so for this multiple of it, after which a yield shows whether the thread has gone. */
+#define HOLDING_FACTOR 64
 /* Waking takes tens of microseconds, which is little only after a wait this long. */
 #define YIELD_NS (5 * NS_PER_MS)
 #define NAP_NS NS_PER_MS
 /* An idle hook that takes this long has moved data, and should be called often. */
 #define BUSY_HOOK_NS (30 * NS_PER_US)
 
+static bool shares_with_member(const struct cail_group *group, uint32_t processor)
+{
+    for (uint32_t i = 0; group->assist && i < group->local_size; i++)
+        if (i != group->local_rank && group->members[i].control->processor == processor)
+            return true;
+    return false;
+}
+
+/* Beside a busy process of someone else's, a yield in every call would cost a time slice each. */
 static void yield(struct cail_group *group)
 {
-    uint64_t before = clock_now();
+    const uint32_t processor = (uint32_t)sched_getcpu() + 1;
+    const uint64_t before = clock_now();
 
+    if (group->control->processor != processor)
+        group->control->processor = processor;
     sched_yield();
-    if (group->crowded || clock_now() - before > CONTENDED_YIELD_NS)
+
+    const uint64_t away = clock_now() - before;
+    if (away > COSTLY_YIELD_NS && !group->crowded && !shares_with_member(group, processor)) {
+        const uint64_t slice = min_size(away, YIELD_NS);
+
+        group->spins = SPINS_MAX;
+        group->holding_ns = slice / HOLDING_DIVISOR;
+        group->holds_until = before + away + HOLDING_FACTOR * slice;
+    } else if (group->crowded || away > CONTENDED_YIELD_NS) {
         group->spins = 0;
-    else if (group->spins < SPINS_MAX)
+        group->holds_until = 0;
+    } else if (group->spins < SPINS_MAX) {
         group->spins += 16;
+    }
 }
 
 bool waiter_spin(struct waiter *waiter, struct cail_group *group)
@@ -61,7 +90,11 @@ bool waiter_pause(struct waiter *waiter, struct cail_group *group, void *word, u
             group->idle(group->idle_arg);
     }
 
-    if (waiter->attentive || (!waiter->gives_way && waiter->now - waiter->last_activity < YIELD_NS))
+    if (!waiter->gives_way && waiter->now < group->holds_until &&
+        waiter->now - waiter->began < group->holding_ns)
+        cpu_relax();
+    else if (waiter->attentive ||
+             (!waiter->gives_way && waiter->now - waiter->last_activity < YIELD_NS))
         yield(group);
     else if (!group->crowded && clock_now() - waiter->now > BUSY_HOOK_NS)
         waiter->last_activity = waiter->now;

@@ -56,8 +56,10 @@ struct cail_group {
     struct cail_tuning tuning;
     bool may_decline;
     bool assist;
-    bool crowded;   /* the node has no processor to spare for spinning */
-    unsigned spins; /* how long a wait spins before it yields; adapts */
+    bool crowded;         /* the node has no processor to spare for spinning */
+    unsigned spins;       /* how long a wait spins before it yields; adapts */
+    uint64_t holding_ns;  /* and how long it then polls first, after a costly yield, */
+    uint64_t holds_until; /* up to this time */
     void (*idle)(void *arg);
     void *idle_arg;
     bool gives_way;              /* see cail_group_give_way() */

@@ -120,6 +120,7 @@ struct control_block {
     alignas(64) _Atomic uint32_t mailbox_sleepers;
     _Atomic uint32_t left;           /* the rank posts no further step */
     uint32_t cache_domain;           /* set before the rank joins */
+    _Atomic uint32_t processor;      /* one more than that on which it last yielded, or 0 */
     _Atomic uint64_t caused_wait_ns; /* how long others have waited for this rank */
 
     /* Written in every call, and seldom read. */

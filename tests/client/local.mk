@@ -21,6 +21,10 @@ unit_tests += tests/client/test_nonblocking
 tests_client_test_nonblocking_SOURCES = tests/client/test_nonblocking.c
 tests_client_test_nonblocking_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
 
+unit_tests += tests/client/test_waiting
+tests_client_test_waiting_SOURCES = tests/client/test_waiting.c
+tests_client_test_waiting_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
 unit_tests += tests/client/test_window
 tests_client_test_window_SOURCES = tests/client/test_window.c
 tests_client_test_window_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
