@@ -25,12 +25,13 @@
 /* An idle hook that takes this long has moved data, and should be called often. */
 #define BUSY_HOOK_NS (30 * NS_PER_US)
 
-static bool shares_with_member(const struct cail_group *group, uint32_t processor)
+/* Only ranks that assist see each other's control blocks. */
+static bool may_share_with_member(const struct cail_group *group, uint32_t processor)
 {
     for (uint32_t i = 0; group->assist && i < group->local_size; i++)
         if (i != group->local_rank && group->members[i].control->processor == processor)
             return true;
-    return false;
+    return !group->assist;
 }
 
 /* Beside a busy process of someone else's, a yield in every call would cost a time slice each. */
@@ -44,7 +45,7 @@ static void yield(struct cail_group *group)
     sched_yield();
 
     const uint64_t away = clock_now() - before;
-    if (away > COSTLY_YIELD_NS && !group->crowded && !shares_with_member(group, processor)) {
+    if (away > COSTLY_YIELD_NS && !group->crowded && !may_share_with_member(group, processor)) {
         const uint64_t slice = min_size(away, YIELD_NS);
 
         group->spins = SPINS_MAX;
