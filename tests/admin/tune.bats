@@ -106,7 +106,7 @@ minimums() { cailctl tune "$@" 2>/dev/null | grep '^[a-z_]*_min = ' | paste -sd,
     assert_contains "$output" 'were not offloaded'
 
     rm allreduce.json && mkfifo allreduce.json
-    run -1 cailctl tune --output tuned.conf --timeout 0.2
+    run -1 cailctl tune --output tuned.conf --timeout 2
     assert_contains "$output" 'timed out'
     [[ ! -e tuned.conf ]]
 }
