@@ -15,7 +15,7 @@
 
 #define DEFAULT_SOCKET "/run/cail/cail.sock"
 #define MESSAGE_MAGIC 0x4c494143U /* "CAIL" */
-#define MESSAGE_VERSION 9
+#define MESSAGE_VERSION 8
 #define MESSAGE_FDS_MAX 2
 #define JOB_LABEL_MAX 64
 #define SLURM_ID_MAX 24
