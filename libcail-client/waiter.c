@@ -28,10 +28,12 @@
 /* Only ranks that assist see each other's control blocks. */
 static bool may_share_with_member(const struct cail_group *group, uint32_t processor)
 {
-    for (uint32_t i = 0; group->assist && i < group->local_size; i++)
+    if (!group->assist)
+        return true;
+    for (uint32_t i = 0; i < group->local_size; i++)
         if (i != group->local_rank && group->members[i].control->processor == processor)
             return true;
-    return !group->assist;
+    return false;
 }
 
 /* Beside a busy process of someone else's, a yield in every call would cost a time slice each. */

@@ -5,6 +5,7 @@
 
 #include "caild/cailctl/format.h"
 #include "caild/cailctl/query.h"
+#include "proto/spelling.h"
 
 /* All pairs of 8 nodes. Of more links, this many that are slow or down are listed. */
 #define LISTED_MAX 28
@@ -89,7 +90,7 @@ static void print_cause(const json_t *report, const json_t *link)
 
     for (size_t end = 0; end < 2; end++) {
         struct words prefix = words("rank %zu: ", end);
-        if (strncmp(cause, prefix.text, strlen(prefix.text)) == 0) {
+        if (starts_with(cause, prefix.text)) {
             fprintf(stderr, "on %s: ", node_name(report, end_of(link, end)).text);
             cause += strlen(prefix.text);
             break;

@@ -151,7 +151,7 @@ static void load_line(struct loader *loader, char *line)
 
 static void load_text(struct loader *loader, char *text)
 {
-    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+    if (starts_with(text, BYTE_ORDER_MARK))
         text += strlen(BYTE_ORDER_MARK);
 
     while (*text) {

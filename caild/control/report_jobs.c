@@ -2,6 +2,7 @@
 #include "caild/control/history.h"
 #include "caild/control/job.h"
 #include "caild/control/report.h"
+#include "proto/spelling.h"
 #include "proto/types.h"
 
 static uint64_t native_calls(const struct collective_totals *totals)
@@ -87,7 +88,7 @@ static bool is_named(const json_t *summary, const char *key, const char *id)
     const char *name = json_string_value(json_object_get(summary, key));
     const char *step = json_string_value(json_object_get(summary, "slurm_step"));
 
-    if (!name || strncmp(id, name, strlen(name)) != 0)
+    if (!name || !starts_with(id, name))
         return false;
     id += strlen(name);
     return !*id || (*id == '.' && step && strcmp(id + 1, step) == 0);
