@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "proto/clock.h"
+#include "proto/spelling.h"
 
 enum presence {
     PRESENCE_UNKNOWN,
@@ -45,7 +46,7 @@ static int read_loads(struct dl_phdr_info *object, size_t size, void *ret_loads)
 static int match_library(struct dl_phdr_info *object, size_t size, void *ret_path)
 {
     (void)size;
-    if (strncmp(basename(object->dlpi_name), "libcuda.so", strlen("libcuda.so")) != 0)
+    if (!starts_with(basename(object->dlpi_name), "libcuda.so"))
         return 0;
     snprintf(ret_path, PATH_MAX, "%s", object->dlpi_name);
     return 1;
