@@ -29,6 +29,16 @@ compare() {
             ${OMPI5_BUNDLE:+'allreduce ompi5-han  0'} 'alltoall cail 1 1' 'alltoall cail workers=1 1 1')"
 }
 
+# bats test_tags=soak
+@test "compare runs nodes of one, two and four ranks beside the MPI beneath" {
+    skip_if_sanitized 'compare preloads only the shim'
+    unshare --uts --mount true || skip 'this machine allows no namespaces'
+    run -0 compare --sections per_node --max-bytes 128 --collectives allreduce
+    assert_equal "$(cut -d, -f3,4,9 out/results.csv | xargs)" \
+        "$(echo ranks,contender,offloaded {4,8,16},{cail\,1,ompi4\,})"
+    assert_contains "$(<out/summary.md)" 'per_node, 16 ranks, cail: at each size'
+}
+
 @test "compare times and checks every collective, with a late rank and against the MPI beneath" {
     skip_if_sanitized 'compare preloads only the shim'
     (($(nproc) >= 2)) || skip 'each rank needs a processor'

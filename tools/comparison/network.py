@@ -1,4 +1,4 @@
-"""The section that runs between simulated nodes."""
+"""The sections that run between simulated nodes."""
 
 import itertools
 import shlex
@@ -50,7 +50,7 @@ def variants(choices: list[str]) -> list[tuple[str, ...]]:
     return list(dict.fromkeys([(), *itertools.product(*values)]))
 
 
-def network_mpirun(session: Session, mpi: str) -> list[str]:
+def network_mpirun(session: Session, mpi: str, ranks_a_node: int) -> list[str]:
     """A command that gives shared memory inside each of the nodes, and TCP between them."""
     names = [f"cail-node{i}" for i in range(NODES)]
     session.write("hosts", "127.0.0.1 localhost" +
@@ -60,15 +60,15 @@ def network_mpirun(session: Session, mpi: str) -> list[str]:
                          (" --mca accelerator null" if mpi == "ompi5" else ""))
     mpirun, environment = session.mpi(mpi)
     named = [mpirun, *common, *shlex.split(NAMED_NODES_FLAGS[mpi]), agent,
-             "--host", ",".join(f"{name}:{RANKS_A_NODE}" for name in names)]
+             "--host", ",".join(f"{name}:{ranks_a_node}" for name in names)]
     if mpi == "ompi5":
         named = [session.write("head", OMPI5_HEAD_SCRIPT), *named]
-    ranks = NODES * RANKS_A_NODE
+    ranks = NODES * ranks_a_node
     output, _ = session.execute([*named, "--bind-to", "none", "--oversubscribe", "-np", str(ranks),
                                  "sh", "-c", "echo $OMPI_COMM_WORLD_RANK@$(uname -n)"],
                                 environment, limit=10)
     places = output.replace(OMPI5_DOMAIN, "").split()
-    if all(f"{rank}@{names[rank // RANKS_A_NODE]}" in places for rank in range(ranks)):
+    if all(f"{rank}@{names[rank // ranks_a_node]}" in places for rank in range(ranks)):
         return named
     session.note(f"network: {mpi} uses loopback TCP between all ranks, which is not its best, "
                  "because nodes could not be given names of their own; see log.txt.",
@@ -76,15 +76,22 @@ def network_mpirun(session: Session, mpi: str) -> list[str]:
     return [mpirun, *common, "--mca", "btl", "self,tcp"]
 
 
+def network_work(session: Session, section: str, ranks_a_node: int) -> Work:
+    ranks = NODES * ranks_a_node
+    start = ["--one-clock"] if len(session.cpus) >= ranks else []
+    return Work(section, "allreduce,alltoall", ranks, 4, 16 * MIB,
+                ["--time", str(2 * session.options.time), *start],
+                mpirun=network_mpirun(session, "ompi4", ranks_a_node),
+                cpus=[cpu for node in node_processors(session.cpus) for cpu in node[:ranks_a_node]],
+                settings=OFFLOAD_ALL)
+
+
 def network(session: Session) -> None:
     nodes = node_processors(session.cpus)
-    mpiruns = {mpi: network_mpirun(session, mpi)
-               for mpi in ("ompi4", "ompi5")[:2 if session.peer_environment else 1]}
-    start = ["--one-clock"] if len(session.cpus) >= NODES * RANKS_A_NODE else []
-    work = Work("network", "allreduce,alltoall", NODES * RANKS_A_NODE, 4, 16 * MIB,
-                ["--time", str(2 * session.options.time), *start], mpirun=mpiruns["ompi4"],
-                cpus=[cpu for node in nodes for cpu in node[:RANKS_A_NODE]],
-                settings=OFFLOAD_ALL)
+    work = network_work(session, "network", RANKS_A_NODE)
+    mpiruns = {"ompi4": work.mpirun}
+    if session.peer_environment:
+        mpiruns["ompi5"] = network_mpirun(session, "ompi5", RANKS_A_NODE)
     for variant in variants(session.options.vary):
         name = " ".join(["cail", *(setting.partition(".")[2] for setting in variant)])
         try:
@@ -99,3 +106,10 @@ def network(session: Session) -> None:
     session.note(f"network: the nodes have processors {'; '.join(map(commas, nodes))}. Each rank "
                  "is bound to one, and the daemon's threads share them all. The peers use shared "
                  "memory inside a node and loopback TCP between nodes. CAIL_MIN_MSG_SIZE=0.")
+
+
+def per_node(session: Session) -> None:
+    with session.daemons(node_processors(session.cpus)):
+        for ranks_a_node in (1, 2, PROCESSORS_A_NODE):
+            work = replace(network_work(session, "per_node", ranks_a_node), smallest=128)
+            run_cail_bench(session, work, "cail", "--factor", "4", turn_about=True)

@@ -259,6 +259,7 @@ def summary(rows: list[Row]) -> str:
     tables = [table(f"{section}, {ranks} ranks, {contender}",
                     [row for row in rows if (row.section, row.ranks) == (section, ranks)], contender)
               for section, table in (("peers", sizes_table), ("peers", peers_table),
+                                     ("per_node", sizes_table),
                                      ("late", late_table), ("device", gpu_table),
                                      ("mps", gpu_table), ("overlap", overlap_table),
                                      ("compute", overlap_table))
