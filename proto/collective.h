@@ -153,6 +153,17 @@ static inline bool collective_exceeds_block_max(const struct collective *row,
     return block > most || size / 3 > most;
 }
 
+/* For ordinary host buffers on one node. CAIL copies them twice, and native MPI once. */
+static inline bool collective_is_too_large_to_copy(const struct collective *row,
+                                                   const struct cail_tuning *tuning, uint64_t block,
+                                                   uint64_t size)
+{
+    const struct collective *limits = row->declined_as ?: row;
+
+    return size > collective_setting(limits, SETTING_PRIVATE_MAX, tuning, UINT64_MAX) ||
+           collective_exceeds_block_max(limits, tuning, block, size);
+}
+
 /* Its bit in the tuning's set_limits; 0 unless @role is a minimum, a limit between nodes or one on
  * ranks. */
 static inline uint64_t setting_limit_bit(const struct collective *row, enum setting_role role)

@@ -51,6 +51,7 @@ module_sources = \
 	shim/profile/sites.c shim/profile/sites.h \
 	shim/route/agreement.c shim/route/agreement.h \
 	shim/route/connection.c shim/route/connection.h \
+	shim/route/declines.h \
 	shim/route/limits.c shim/route/limits.h \
 	shim/route/ranges.c shim/route/ranges.h \
 	shim/route/route.c shim/route/route.h \

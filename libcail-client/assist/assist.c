@@ -13,22 +13,15 @@
 /* In a call this small, a rank that waits stays attentive. */
 #define ATTENTIVE_BYTES_MAX (32 * KIB)
 
-/* Native MPI copies once, not twice. That wins for large blocks, until memory is the limit, and
- * always if one rank has to stage them all. */
 static bool would_decline(const struct rounds *rounds)
 {
     const struct cail_group *group = rounds->group;
     const struct operation *operation = rounds->operation;
-    const struct collective *row = rounds->row->declined_as ?: rounds->row;
 
-    if (!group->may_decline || operation->host_staged || operation->nonblocking ||
-        group->layout.nodes > 1)
-        return false;
-    return operation->size >
-               collective_setting(row, SETTING_PRIVATE_MAX, &group->tuning, UINT64_MAX) ||
-           ((!rounds->streaming || rounds->row->sources == THE_ROOT) &&
-            collective_exceeds_block_max(row, &group->tuning, operation->call.bytes,
-                                         operation->size));
+    return group->may_decline && !operation->host_staged && !operation->nonblocking &&
+           group->layout.nodes == 1 &&
+           collective_is_too_large_to_copy(rounds->row, &group->tuning, operation->call.bytes,
+                                           operation->size);
 }
 
 static uint32_t expose_buffers(const struct rounds *rounds)

@@ -33,10 +33,12 @@ struct rounds {
     bool streaming;           /* the buffers are too large to stay in cache */
 };
 
+/* Not in place: the lines were just read, so streaming would only evict them. */
 static inline bool rounds_should_stream(const struct cail_group *group,
                                         const struct operation *operation)
 {
-    return operation->size * group->local_size > STREAMING_NODE_BYTES;
+    return operation->size * group->local_size > STREAMING_NODE_BYTES &&
+           !operation_overwrites_input(operation);
 }
 
 /* The ranks whose input this one reads. */

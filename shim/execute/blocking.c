@@ -6,6 +6,7 @@
 #include "shim/execute/nonblocking.h"
 #include "shim/profile/profile.h"
 #include "shim/route/agreement.h"
+#include "shim/route/declines.h"
 #include "shim/route/route.h"
 #include "shim/route/small_calls.h"
 
@@ -41,8 +42,6 @@ static int run_offloaded(struct comm *comm, const struct mpi_call *call, enum ca
 
     int r = offload_submit(&offload, comm, call, NULL);
     if (r == -EOPNOTSUPP) {
-        if (route_may_be_declined(comm, call))
-            agreement_note_declined(comm, offload.copy);
         offload_release(&offload);
         return run_natively(comm, call, *reason = route_declined(comm, call));
     }
@@ -73,9 +72,12 @@ static enum cail_bypass route(struct comm *comm, const struct mpi_call *call)
     review(comm, call);
 
     const enum cail_bypass reason = route_choose(comm, call);
-    return reason == ROUTE_OFFLOAD && profile_compares && profile_holds_back(comm, call->collective)
-               ? CAIL_BYPASS_COMPARED
-               : reason;
+    if (reason != ROUTE_OFFLOAD)
+        return reason;
+    if (declines_skip(comm, call))
+        return CAIL_BYPASS_TOO_LARGE;
+    return profile_compares && profile_holds_back(comm, call->collective) ? CAIL_BYPASS_COMPARED
+                                                                          : ROUTE_OFFLOAD;
 }
 
 int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypass reason)
@@ -92,8 +94,11 @@ int blocking_run(struct comm *comm, const struct mpi_call *call, enum cail_bypas
     outcome.synchronised = !collective_has_root(mpi_call_row(call)) &&
                            (!call->uneven || outcome.reason == ROUTE_OFFLOAD);
 
-    const int error = outcome.reason == ROUTE_OFFLOAD ? run_offloaded(comm, call, &outcome.reason)
-                                                      : run_natively(comm, call, outcome.reason);
+    const bool offered = outcome.reason == ROUTE_OFFLOAD;
+    const int error = offered ? run_offloaded(comm, call, &outcome.reason)
+                              : run_natively(comm, call, outcome.reason);
+    if (offered)
+        declines_note(comm, call, outcome.reason == CAIL_BYPASS_TOO_LARGE);
     outcome.matched = route_is_matched(comm, call, reason, error);
     profile_end(comm, call->collective, call_timed_bytes(call), outcome, began);
     return error;

@@ -50,7 +50,7 @@ struct comm {
     unsigned small_calls;            /* since they last asked for one, */
     int small_interval;              /* which they do again after this many */
     MPI_Comm private_comm;           /* a duplicate for the first call in the queue, or a review */
-    unsigned declines, skips;        /* see agreement_note_declined() */
+    unsigned declines[2];            /* in a row, of alltoalls and of alltoallvs */
     unsigned deferring_calls;        /* see should_ask_about_waits() */
     struct cail_tuning tuning;
 

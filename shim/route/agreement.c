@@ -22,7 +22,6 @@
 #define REFUSAL_SECONDS 32.0
 #define REFUSAL_CALLS 4096
 #define SMALL_CALLS 65536
-#define SKIPS_AFTER_VAIN_PACKING 64
 /* Ranks that defer agree again at these calls, doubling, and then at each multiple of the last. */
 #define ASK_FIRST_CALL 32
 #define ASK_EVERY_CALLS 1024
@@ -397,21 +396,6 @@ void agreement_note_miss(struct comm *comm)
 {
     if (comm->countdown > 0)
         comm->countdown--;
-}
-
-void agreement_note_declined(struct comm *comm, bool packed)
-{
-    int any_packed = packed;
-
-    /* Asking costs an allreduce, so it happens at the first decline, the second, the fourth... */
-    comm->declines++;
-    if (comm->nodes > 1 || (comm->declines & (comm->declines - 1)) != 0)
-        return;
-    native_maximum(&any_packed, 1, MPI_INT, comm->handle, NULL);
-    if (any_packed) {
-        comm->skips = SKIPS_AFTER_VAIN_PACKING;
-        comm->declines = 0;
-    }
 }
 
 void agreement_note_stop(struct comm *comm, enum cail_cause cause, int64_t last_call)

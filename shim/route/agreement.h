@@ -69,12 +69,6 @@ bool agreement_advance(struct comm *comm, struct agreement *agreement);
 /* Note a call that would have been offloaded, had the communicator been ready. */
 void agreement_note_miss(struct comm *comm);
 
-/*
- * Collective, after a blocking call was declined. If any rank had @packed its buffer in vain, the
- * next calls of that kind are not even offered.
- */
-void agreement_note_declined(struct comm *comm, bool packed);
-
 void agreement_note_stop(struct comm *comm, enum cail_cause cause, int64_t last_call);
 
 /* Free the group if it has stopped: in a blocking call, and at the end of queued call @number. */

@@ -79,6 +79,12 @@ static bool mpi_wins_small_calls(const struct comm *comm, const struct collectiv
            intel_mpi;
 }
 
+/* The shortcut for small calls would offer such a call twice, and not every rank takes it. */
+static bool may_decline_small_calls(const struct comm *comm, const struct collective *row)
+{
+    return collective_is_too_large_to_copy(row, &comm->tuning, SMALL_CALL_BYTES, SMALL_CALL_BYTES);
+}
+
 static bool may_take_small_calls(const struct comm *comm, enum cail_collective collective)
 {
     const struct collective *row = &collectives[collective];
@@ -87,19 +93,16 @@ static bool may_take_small_calls(const struct comm *comm, enum cail_collective c
     return comm->size > 1 && comm->nodes <= 1 && agreement_lists(comm, collective) &&
            comm->offloaded[collective].min > 0 && !mpi_wins_small_calls(comm, row) &&
            !has_set_minimum(comm, row) &&
+           (collective != CAIL_ALLTOALL || !may_decline_small_calls(comm, row)) &&
            collective_setting(row, SETTING_ALGORITHM, tuning, CAIL_AUTO) == CAIL_AUTO;
 }
 
 /* Then they are offloaded anyway, but can take the same shortcut. */
 static bool covers_small_calls(const struct comm *comm, enum cail_collective collective)
 {
-    const struct collective *row = &collectives[collective], *limits = row->declined_as ?: row;
+    const struct collective *row = &collectives[collective];
 
-    return comm->offloaded[collective].min == 0 &&
-           collective_setting(limits, SETTING_PRIVATE_MAX, &comm->tuning, UINT64_MAX) >=
-               SMALL_CALL_BYTES &&
-           collective_setting(limits, SETTING_BLOCK_MAX, &comm->tuning, UINT64_MAX) >=
-               SMALL_CALL_BYTES &&
+    return comm->offloaded[collective].min == 0 && !may_decline_small_calls(comm, row) &&
            collective_setting(row, SETTING_ALGORITHM, &comm->tuning, CAIL_AUTO) == CAIL_AUTO;
 }
 

@@ -190,9 +190,8 @@ static uint64_t limit_of(const struct comm *comm, const struct mpi_call *call,
 
 bool route_may_be_declined(const struct comm *comm, const struct mpi_call *call)
 {
-    return call->size > limit_of(comm, call, SETTING_PRIVATE_MAX) ||
-           collective_exceeds_block_max(mpi_call_row(call), &comm->tuning, call->offloaded.count,
-                                        call->size);
+    return collective_is_too_large_to_copy(mpi_call_row(call), &comm->tuning, call->offloaded.count,
+                                           call->size);
 }
 
 /*
@@ -246,10 +245,6 @@ enum cail_bypass route_choose(struct comm *comm, const struct mpi_call *call)
         return reason_not_covered(comm, call);
     if (agreed && !blocking && too_wide_for_nonblocking(comm, call))
         return CAIL_BYPASS_TOO_MANY_RANKS;
-    if (comm->skips > 0 && blocking && route_may_be_declined(comm, call)) {
-        comm->skips--;
-        return CAIL_BYPASS_TOO_LARGE;
-    }
     if (blocking ? comm->state == COMM_OFFLOADING : comm->queues)
         return ROUTE_OFFLOAD;
 

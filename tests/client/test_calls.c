@@ -245,25 +245,46 @@ TEST(a_refused_call_leaves_the_group_usable)
 static void straddle_the_block_limit(struct rank *rank)
 {
     size_t limit = 256 * KIB / sizeof(uint32_t);
-    size_t longest_cached = 24 * MIB / sizeof(uint32_t) / (size_t)(rank->size * rank->size);
+    size_t past_the_cache = 32 * MIB / sizeof(uint32_t) / (size_t)(rank->size * rank->size);
     const enum cail_collective id = (enum cail_collective)rank->job->spec.parameter;
 
     limit = min_size(limit, 3 * limit / (size_t)rank->size);
     require_ok(checked_call(rank, id, limit, 0, 0));
     require_equal(checked_call(rank, id, limit + 1, 0, 0), -EOPNOTSUPP);
-    require_equal(checked_call(rank, id, longest_cached, 0, 0), -EOPNOTSUPP);
-    require_ok(checked_call(rank, id, longest_cached + 1, 0, 0));
+    require_equal(checked_call(rank, id, past_the_cache, 0, 0), -EOPNOTSUPP);
 }
 
-TEST(large_blocks_are_declined_only_while_they_fit_in_cache)
+TEST(large_blocks_are_declined)
 {
     const struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
     struct node node = node_start("");
 
     RUN_JOB(straddle_the_block_limit, 2, &node, .tuning = &tuning, .parameter = CAIL_ALLTOALL);
-    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 2 * 2);
+    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 2);
     RUN_JOB(straddle_the_block_limit, 4, &node, .tuning = &tuning, .parameter = CAIL_ALLTOALLV);
-    require_equal(node_count(&node, "alltoallv.paths.assisted_staged"), 4 * 2);
+    require_equal(node_count(&node, "alltoallv.paths.assisted_staged"), 4);
+}
+
+/* Such results are written with streaming stores, unless they replace the input. */
+static void call_past_the_cache(struct rank *rank)
+{
+    const size_t ranks = (size_t)rank->size, count = 25 * MIB / sizeof(uint32_t) / ranks;
+
+    for (unsigned manner = 0; manner <= (IN_PLACE | SHARED); manner++)
+        FOR_EACH_COLLECTIVE(id)
+            require_ok(checked_call(rank, id,
+                                    collective_has_blocks(&collectives[id]) ? count / ranks : count,
+                                    0, manner));
+}
+
+TEST(calls_past_the_cache_give_the_right_result)
+{
+    struct node node = node_start("");
+
+    RUN_JOB(call_past_the_cache, 3, &node);
+    require_equal(node_count(&node, "allreduce.paths.assisted_staged"), 3 * 2);
+    require_equal(node_count(&node, "allreduce.paths.assisted_shared"), 3 * 2);
+    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 3 * 3);
 }
 
 #define RELAYED_ROUNDS 12
@@ -527,7 +548,8 @@ int main(int argc, char **argv)
         ENTRY(blocks_whose_lengths_disagree_are_declined),
         ENTRY(half_and_bfloat16_round_once),
         ENTRY(a_refused_call_leaves_the_group_usable),
-        ENTRY(large_blocks_are_declined_only_while_they_fit_in_cache),
+        ENTRY(large_blocks_are_declined),
+        ENTRY(calls_past_the_cache_give_the_right_result),
         ENTRY(a_node_of_many_ranks_has_a_second_level),
         ENTRY(ranks_that_disagree_are_told_how),
         ENTRY(one_rank_can_stop_all),

@@ -5,7 +5,7 @@
 
 extern const struct test_case reduction_cases[], layout_cases[], route_cases[], habit_cases[],
     request_cases[], fault_cases[], broadcast_cases[], lifetime_cases[], locking_cases[],
-    gather_cases[];
+    gather_cases[], decline_cases[];
 
 /* Collective. Whether a file named "stop" exists. */
 bool told_to_stop(void);

@@ -42,25 +42,6 @@ static void derived_types_freed_early(void)
         transpose_shapes(round, round % 3 == 0, false);
 }
 
-/* Needs a CAIL_ALLTOALL_PRIVATE_MAX under 64 KiB. Only one rank has anything to pack. */
-static void declined_after_packing(void)
-{
-    struct shape shape = shape_new(rank == 1 ? SHAPE_STRIDED : SHAPE_PLAIN, 16384);
-    int *send = allocate(shape.bytes), *recv = allocate(shape.bytes);
-
-    for (int round = 0; round < 70; round++) {
-        shape_fill(&shape, send, round);
-        MPI_Alltoall(send, shape.count, shape.type, recv, shape.count, shape.type, MPI_COMM_WORLD);
-        shape_check(&shape, recv, round);
-        checked_alltoall(MPI_COMM_WORLD, 256, round);
-    }
-    expect(".alltoall.native.too_large", 70);
-    expect(ALLTOALLS, 70);
-    shape_free(&shape);
-    free(send);
-    free(recv);
-}
-
 static void odd_blocks_in_place(void)
 {
     enum {
@@ -172,7 +153,6 @@ static void over_4_gib(void)
 const struct test_case layout_cases[] = {
     { "derived_types", derived_types },
     { "derived_types_freed_early", derived_types_freed_early },
-    { "declined_after_packing", declined_after_packing },
     { "odd_blocks_in_place", odd_blocks_in_place },
     { "absolute_addresses", absolute_addresses },
     { "padded_pairs", padded_pairs },

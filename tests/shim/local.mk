@@ -12,6 +12,7 @@ check_PROGRAMS += tests/shim/cases
 tests_shim_cases_SOURCES = \
 	tests/shim/broadcasts.c \
 	tests/shim/cases.c tests/shim/cases.h \
+	tests/shim/declines.c \
 	tests/shim/faults.c \
 	tests/shim/gathers.c \
 	tests/shim/habits.c \

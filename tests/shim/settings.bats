@@ -24,11 +24,15 @@ load jobs
     assert_total .alltoall.calls $((2 * 2 + 3 * 3))
 }
 
-@test "large alltoalls that would be packed and then declined are seldom offered" {
+@test "two ranks decline a small alltoall together, if only one has a derived type" {
     start_daemon
-    CAIL_DEBUG=1 CAIL_ALLTOALL_PRIVATE_MAX=4096 assert_expected mpi_run 2 "$CASES" \
-        declined_after_packing 2>errors
-    assert_lines errors '[cail] algorithm=' $((2 * (70 + 2)))
+    CAIL_ALLTOALL_PRIVATE_MAX=4096 assert_expected mpi_run 2 "$CASES" declined_small_call
+}
+
+@test "after eight declined alltoalls in a row, the next 64 go straight to MPI" {
+    start_daemon
+    CAIL_ALLTOALL_PRIVATE_MAX=4096 assert_expected mpi_run 3 "$CASES" \
+        alltoalls_declined_in_a_row alltoallvs_declined_in_a_row
 }
 
 @test "across nodes alltoall has its own range, which a forced algorithm lifts" {
