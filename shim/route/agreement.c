@@ -417,6 +417,8 @@ static void leave_group(struct comm *comm)
     comm->cause = CAIL_CAUSE_NONE;
     comm->refused = !outage;
     comm->countdown = comm->interval = outage ? 1 : comm->interval;
+    /* If the ranks disagreed on the last call, only some may have counted it. */
+    memset(comm->declines, 0, sizeof(comm->declines));
 }
 
 void agreement_leave_stopped_group(struct comm *comm)

@@ -101,9 +101,25 @@ static void alltoallvs_declined_in_a_row(void)
     repeat(small, ORDINARY, 2, true);
 }
 
+/* In the erroneous call, only rank 0's arguments are of a size that counts. */
+static void declines_around_a_mismatch(void)
+{
+    static int send[RANKS_MAX * LARGE_BLOCK], recv[RANKS_MAX * LARGE_BLOCK];
+    const struct transpose large = { .block = LARGE_BLOCK };
+    const int block = rank == 0 ? LARGE_BLOCK : 64;
+
+    repeat(large, ORDINARY, 4, false);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    CHECK(MPI_Alltoall(send, block, MPI_INT, recv, block, MPI_INT, MPI_COMM_WORLD) != MPI_SUCCESS);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+    for (int round = 0; round < 100; round++)
+        transpose(large, ORDINARY, round);
+}
+
 const struct test_case decline_cases[] = {
     { "declined_small_call", declined_small_call },
     { "alltoalls_declined_in_a_row", alltoalls_declined_in_a_row },
     { "alltoallvs_declined_in_a_row", alltoallvs_declined_in_a_row },
+    { "declines_around_a_mismatch", declines_around_a_mismatch },
     { 0 },
 };

@@ -35,6 +35,11 @@ load jobs
         alltoalls_declined_in_a_row alltoallvs_declined_in_a_row
 }
 
+@test "ranks that have disagreed on an alltoall still count its declines alike" {
+    start_daemon
+    CAIL_ALLTOALL_PRIVATE_MAX=4096 mpi_run 3 "$CASES" declines_around_a_mismatch
+}
+
 @test "across nodes alltoall has its own range, which a forced algorithm lifts" {
     start_cluster 2
     cluster_run 2 block "$CASES" three_alltoalls
