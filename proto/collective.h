@@ -38,7 +38,7 @@ enum setting_role {
     SETTING_ALGORITHM,   /* forces one */
     SETTING_MIN,         /* on one node, a smaller call runs natively */
     SETTING_PRIVATE_MAX, /* so does a larger one of ordinary host memory on one node, */
-    SETTING_BLOCK_MAX,   /* or one with larger blocks that would fit in the cache */
+    SETTING_BLOCK_MAX,   /* or one with larger blocks */
     SETTING_NETWORK_MIN, /* between nodes a call runs natively below this size */
     SETTING_NETWORK_MAX, /* and above this one */
     SETTING_NETWORK,     /* in place of both without SIZES_SHARED: a switch */
