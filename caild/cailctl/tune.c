@@ -19,6 +19,9 @@
 #define DEFAULT_MAX_BYTES (8 << 20)
 /* Small calls stay on unless their mean speed-up is below this. */
 #define SMALL_CALLS_SPEEDUP_MIN 0.95
+/* In a program, MPI moves part of a large alltoall while late ranks compute. In the benchmark no
+ * rank is late, so there CAIL must win by this much. */
+#define LARGE_BLOCKS_SPEEDUP_MIN 1.6
 
 /* Indices of results; empty if first == end. */
 struct window {
@@ -127,8 +130,8 @@ static bool is_better_unset(const json_t *report, const struct collective *row,
     return mean_speedup(results, min) >= SMALL_CALLS_SPEEDUP_MIN;
 }
 
-static json_t *list_losses(json_t *report, const struct collective *row, const json_t *results,
-                           struct window window)
+static void list_losses(json_t *report, const struct collective *row, const json_t *results,
+                        struct window window)
 {
     json_t *losses = json_array();
 
@@ -136,7 +139,6 @@ static json_t *list_losses(json_t *report, const struct collective *row, const j
         if (speedup(json_array_get(results, i)) < 1)
             json_array_append(losses, json_array_get(results, i));
     json_object_set_new(get(report, "losses"), row->name, losses);
-    return losses;
 }
 
 static void set_block_max(json_t *report, const struct collective *row, bool lifted)
@@ -144,6 +146,22 @@ static void set_block_max(json_t *report, const struct collective *row, bool lif
     set_size(report, row, SETTING_BLOCK_MAX,
              lifted ? UINT64_MAX
                     : collective_setting(row, SETTING_BLOCK_MAX, &config_defaults.tuning, 0));
+}
+
+/* Whether some were measured in @window, and all won clearly. */
+static bool large_blocks_win(const json_t *report, const struct collective *row,
+                             const json_t *results, struct window window)
+{
+    bool measured = false;
+
+    for (size_t i = window.first; i < window.end; i++) {
+        if (!exceeds_block_max(report, row, size_at(results, i)))
+            continue;
+        if (speedup(json_array_get(results, i)) < LARGE_BLOCKS_SPEEDUP_MIN)
+            return false;
+        measured = true;
+    }
+    return measured;
 }
 
 static void choose_settings(json_t *report, const struct collective *row, const json_t *results)
@@ -169,14 +187,10 @@ static void choose_settings(json_t *report, const struct collective *row, const 
         window = (struct window){ 0, open_ended ? json_array_size(results) : window.end };
         min = 0;
     }
-    const json_t *losses = list_losses(report, row, results, window);
+    list_losses(report, row, results, window);
     set_size(report, row, SETTING_MIN, min);
     set_size(report, row, SETTING_PRIVATE_MAX, max == largest_size(results) ? UINT64_MAX : max);
-
-    /* Large blocks keep their limit unless some were measured and none lost. */
-    set_block_max(report, row,
-                  exceeds_block_max(report, row, largest_size(results)) &&
-                      !exceeds_block_max(report, row, largest_size(losses)));
+    set_block_max(report, row, large_blocks_win(report, row, results, window));
 }
 
 static void judge(json_t *report, const struct collective *row, const json_t *results)

@@ -46,7 +46,7 @@ SCRIPT
     assert_contains "$output" 'alltoall_private_max = unlimited'
     assert_contains "$output" 'allreduce_min = unlimited'
     assert_contains "$output" '# Native MPI won the allreduce.'
-    speedups alltoall 2 2 2 2 2 2 2 2 2 2 0.8 2
+    speedups alltoall 2 2 2 2 2 2 2 2 2 2 1.5 2
     run -0 cailctl tune --ranks 2
     assert_contains "$output" 'alltoall_block_max = 256 KiB'
     speedups alltoall 2 2 2 2 2 2 2 2 2 2 2
