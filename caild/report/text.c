@@ -152,7 +152,8 @@ static struct words explain_limit(const json_t *entry, const char *reason, const
         strcmp(get_text(entry, "collective"), "allreduce") != 0)
         return words("under %s between two ranks; set %s=0", bytes.text, variable);
     if (strstr(variable, "_BLOCK_MAX"))
-        return words("a block is over %s, or the call thrice that; raise %s", bytes.text, variable);
+        return words("these or earlier calls had a block over %s, or thrice that in all; raise %s",
+                     bytes.text, variable);
     return words(strcmp(reason, "too_small") == 0 ? "under %s; lower %s" : "over %s; raise %s",
                  bytes.text, variable);
 }

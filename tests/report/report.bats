@@ -239,7 +239,7 @@ has_waited() { cailctl jobs --json | jq -e '.jobs[0] | .wall_seconds > 1 and .wa
     assert_counter .alltoall.calls 0
     assert_counter '.alltoall.native.compared > 0' true
     report '.native | map([.reason, .calls, .variable])' '[["too_large",20,"CAIL_ALLTOALL_BLOCK_MAX"]]'
-    assert_lines errors 'a block is over 1.0 KiB' 1
+    assert_lines errors 'a block over 1.0 KiB' 1
     report .comparison.verdict '"no difference"'
 }
 
