@@ -38,6 +38,8 @@ load jobs
 @test "ranks that have disagreed on an alltoall still count its declines alike" {
     start_daemon
     CAIL_ALLTOALL_PRIVATE_MAX=4096 mpi_run 3 "$CASES" declines_around_a_mismatch
+    # The ranks have regrouped, and got past the eight declines that follow the mismatch.
+    assert_counter '.alltoall.native.too_large > 3 * (4 + 8)' true
 }
 
 @test "across nodes alltoall has its own range, which a forced algorithm lifts" {
