@@ -1,16 +1,21 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "caild/control/daemon.h"
 #include "caild/log.h"
 #include "proto/process.h"
+#include "proto/sizes.h"
 
 #define EXIT_USAGE 2
 #define IDLE_SECONDS_MAX 86400
+/* Enough for a full node, at four or five a rank. */
+#define DESCRIPTORS_EXPECTED 8192
 
 enum action {
     SERVE,
@@ -107,6 +112,16 @@ static void raise_soft_limits(void)
             setrlimit(resources[i], &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 }
 
+/* Once there are threads, each doubling of the kernel's table would stall a job's start. */
+static void grow_descriptor_table(void)
+{
+    const int fd = fcntl(STDIN_FILENO, F_DUPFD,
+                         (int)min_size(DESCRIPTORS_EXPECTED, (size_t)getdtablesize()) - 1);
+
+    if (fd >= 0)
+        close(fd);
+}
+
 /* A tree that was moved obeys its own cail.conf as well as the one that its daemon reads. */
 static bool allows_user_daemons(const char *moved_path)
 {
@@ -140,6 +155,7 @@ int main(int argc, char **argv)
 
     signal(SIGPIPE, SIG_IGN);
     raise_soft_limits();
+    grow_descriptor_table();
 
     int r = daemon_init(&daemon, &invocation, &config, &err);
     if (r < 0)

@@ -5,8 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Above those that programs and shells take for granted or redirect. */
-#define DESCRIPTOR_MIN 200
+/*
+ * Above those that programs and shells take for granted or redirect, but within the kernel's first
+ * table of 64: growing that in a process with threads waits for an RCU grace period.
+ */
+#define DESCRIPTOR_MIN 40
 
 static struct heaps own = { .lock = PTHREAD_MUTEX_INITIALIZER };
 

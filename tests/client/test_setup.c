@@ -5,6 +5,7 @@
 
 #include "proto/message.h"
 #include "proto/shm/segment.h"
+#include "proto/spelling.h"
 #include "tests/client/suite.h"
 
 static void connect_as_things_change(struct rank *rank)
@@ -263,6 +264,43 @@ TEST(resource_limits_are_met_or_named)
     RUN_JOB(limit_address_space, 2, &node, .unconnected = true);
 }
 
+static long descriptor_table_size(pid_t pid)
+{
+    char text[256];
+    long size = 0;
+
+    snprintf(text, sizeof(text), "/proc/%d/status", pid);
+    FILE *status = fopen(text, "r");
+    require(status);
+    while (fgets(text, sizeof(text), status))
+        if (starts_with(text, "FDSize:"))
+            size = strtol(text + strlen("FDSize:"), NULL, 10);
+    fclose(status);
+    require(size > 0);
+    return size;
+}
+
+static void start_within_the_descriptor_table(struct rank *rank)
+{
+    const long before = descriptor_table_size(getpid());
+
+    require_ok(cail_connect(rank->socket, &rank->client));
+    require_ok(rank_form_group(rank, &rank->group));
+    require_ok(checked_allreduce(rank, 100000, 0));
+    require_equal(descriptor_table_size(getpid()), before);
+}
+
+/* In a process with threads, the kernel would wait for an RCU grace period. */
+TEST(starting_a_job_grows_no_descriptor_table)
+{
+    struct node node = node_start("");
+    const long before = descriptor_table_size(node.pid);
+
+    RUN_JOB(start_within_the_descriptor_table, 16, &node, .unconnected = true);
+    require_equal(descriptor_table_size(node.pid), before);
+    require_equal(node_count(&node, "allreduce.paths.assisted_staged"), 16);
+}
+
 static void close_standard_streams(struct rank *rank)
 {
     int report = dup(STDERR_FILENO);
@@ -297,9 +335,13 @@ int main(int argc, char **argv)
         ENTRY(a_group_needs_linked_daemons_and_one_user),
         ENTRY(thousands_of_groups_come_and_go),
         ENTRY(resource_limits_are_met_or_named),
+        ENTRY(starting_a_job_grows_no_descriptor_table),
         ENTRY(closed_standard_streams_stay_closed),
     };
 
     suite_init(argc, argv);
+
+    /* An inherited high descriptor would give every child a large table from the start. */
+    closefrom(STDERR_FILENO + 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
