@@ -175,8 +175,9 @@ int cail_allreduce(struct cail_group *group, const void *send, void *recv, size_
 /*
  * Block i of @send goes to rank i. If the group was made with a tuning of its own, an
  * assisted call on one node with no algorithm forced is declined when it would stage ordinary host
- * buffers and is past alltoall_private_max or alltoall_block_max, which cail.conf(5) describes.
- * So is an alltoallv or a scatter.
+ * buffers and is past alltoall_private_max, or has blocks past alltoall_block_max while the node
+ * sends at most 24 MiB. An alltoallv, a scatter and cail_run()'s alltoall are declined whenever
+ * they are past these limits as cail.conf(5) describes them.
  */
 int cail_alltoall(struct cail_group *group, const void *send, void *recv, size_t block_bytes);
 

@@ -64,7 +64,7 @@ static bool is_empty(const struct operation *operation)
     return operation->call.bytes == 0 && call_row(&operation->call)->sizing == SIZES_SHARED;
 }
 
-int cail_run(struct cail_group *group, const struct cail_call *call)
+static int run(struct cail_group *group, const struct cail_call *call, bool insists)
 {
     struct operation operation;
     struct host_staging staging;
@@ -75,11 +75,17 @@ int cail_run(struct cail_group *group, const struct cail_call *call)
     group_show_call(group, call->collective, ++group->calls);
     requests_drain(group);
     operation_begin(group, &operation, call);
+    operation.insists = insists;
     bool staged = !operation_on_host(&operation) && host_staging_begin(group, &operation, &staging);
     r = assist_or_request(group, &operation);
     if (operation.averages)
         r = average_finish(group, &operation, r);
     return staged ? host_staging_end(&staging, r) : r;
+}
+
+int cail_run(struct cail_group *group, const struct cail_call *call)
+{
+    return run(group, call, false);
 }
 
 void cail_group_meet(struct cail_group *group, enum cail_collective next)
@@ -143,7 +149,7 @@ int cail_allreduce(struct cail_group *group, const void *send, void *recv, size_
 
 int cail_alltoall(struct cail_group *group, const void *send, void *recv, size_t block_bytes)
 {
-    return cail_run(group, &(struct cail_call){ CAIL_ALLTOALL, send, recv, .count = block_bytes });
+    return run(group, &(struct cail_call){ CAIL_ALLTOALL, send, recv, .count = block_bytes }, true);
 }
 
 int cail_bcast(struct cail_group *group, void *buffer, size_t bytes, int root)

@@ -251,7 +251,7 @@ void operation_lay_out(struct cail_group *group, struct operation *operation,
 {
     /* Not an initialiser: clearing the buffers' descriptions would show in a small call's time. */
     operation->finished = 0;
-    operation->nonblocking = operation->internal = false;
+    operation->nonblocking = operation->internal = operation->insists = false;
     operation->host_staged = operation->failed = false;
     operation->averages = from->op == CAIL_AVG && collective_reduces(call_row(&operation->call));
     operation->unsized = call_row(&operation->call)->sizing == SIZES_PRIVATE;

@@ -30,6 +30,7 @@ struct operation {
     bool unsized;        /* call.bytes is still the largest block of this rank alone */
     bool lengths_differ; /* set when an unsized call is declined */
     bool host_staged;    /* the buffers are host copies of device memory */
+    bool insists;        /* from cail_alltoall(), which is declined less often */
     bool failed;         /* on this rank, before it began: its buffers cannot be used */
 };
 

@@ -13,6 +13,15 @@
 /* In a call this small, a rank that waits stays attentive. */
 #define ATTENTIVE_BYTES_MAX (32 * KIB)
 
+/* Programs written for release 0.1.0 need have no other way to run the calls that it ran. */
+static bool first_release_declined(const struct cail_group *group,
+                                   const struct operation *operation)
+{
+    return operation->size > group->tuning.alltoall_private_max ||
+           (operation->call.bytes > group->tuning.alltoall_block_max &&
+            operation->size * group->local_size <= STREAMING_NODE_BYTES);
+}
+
 static bool would_decline(const struct rounds *rounds)
 {
     const struct cail_group *group = rounds->group;
@@ -21,7 +30,8 @@ static bool would_decline(const struct rounds *rounds)
     return group->may_decline && !operation->host_staged && !operation->nonblocking &&
            group->layout.nodes == 1 &&
            collective_is_too_large_to_copy(rounds->row, &group->tuning, operation->call.bytes,
-                                           operation->size);
+                                           operation->size) &&
+           (!operation->insists || first_release_declined(group, operation));
 }
 
 static uint32_t expose_buffers(const struct rounds *rounds)

@@ -265,6 +265,41 @@ TEST(large_blocks_are_declined)
     require_equal(node_count(&node, "alltoallv.paths.assisted_staged"), 4);
 }
 
+static int alltoall_of_blocks(struct rank *rank, size_t count)
+{
+    const uint32_t self = (uint32_t)rank->index;
+    const struct oracle oracle = { CAIL_ALLTOALL, (uint32_t)rank->size, .count = count };
+    const size_t elements = oracle_extent(&oracle, self, ORACLE_INPUT);
+    uint32_t *input = calloc(2 * elements, sizeof(*input));
+
+    require(input);
+    oracle_write_input(&oracle, self, input);
+    const int r = cail_alltoall(rank->group, input, input + elements, count * sizeof(*input));
+    require(r != 0 || oracle_find_wrong(&oracle, self, input + elements) == SIZE_MAX);
+    free(input);
+    return r;
+}
+
+static void straddle_the_released_limits(struct rank *rank)
+{
+    const size_t limit = 256 * KIB / sizeof(uint32_t);
+    const size_t longest_cached = 24 * MIB / sizeof(uint32_t) / (size_t)(rank->size * rank->size);
+
+    require_ok(alltoall_of_blocks(rank, limit));
+    require_equal(alltoall_of_blocks(rank, limit + 1), -EOPNOTSUPP);
+    require_equal(alltoall_of_blocks(rank, longest_cached), -EOPNOTSUPP);
+    require_ok(alltoall_of_blocks(rank, longest_cached + 1));
+}
+
+TEST(cail_alltoall_runs_all_that_the_first_release_ran)
+{
+    const struct cail_tuning tuning = CAIL_TUNING_DEFAULTS;
+    struct node node = node_start("");
+
+    RUN_JOB(straddle_the_released_limits, 4, &node, .tuning = &tuning);
+    require_equal(node_count(&node, "alltoall.paths.assisted_staged"), 4 * 2);
+}
+
 /* Such results are written with streaming stores, unless they replace the input. */
 static void call_past_the_cache(struct rank *rank)
 {
@@ -549,6 +584,7 @@ int main(int argc, char **argv)
         ENTRY(half_and_bfloat16_round_once),
         ENTRY(a_refused_call_leaves_the_group_usable),
         ENTRY(large_blocks_are_declined),
+        ENTRY(cail_alltoall_runs_all_that_the_first_release_ran),
         ENTRY(calls_past_the_cache_give_the_right_result),
         ENTRY(a_node_of_many_ranks_has_a_second_level),
         ENTRY(ranks_that_disagree_are_told_how),
