@@ -130,13 +130,15 @@ static bool is_better_unset(const json_t *report, const struct collective *row,
     return mean_speedup(results, min) >= SMALL_CALLS_SPEEDUP_MIN;
 }
 
+/* Sizes past the block limit are left out: it is lifted only if they all win. */
 static void list_losses(json_t *report, const struct collective *row, const json_t *results,
                         struct window window)
 {
     json_t *losses = json_array();
 
     for (size_t i = window.first; i < window.end; i++)
-        if (speedup(json_array_get(results, i)) < 1)
+        if (speedup(json_array_get(results, i)) < 1 &&
+            (spans_nodes(report) || !exceeds_block_max(report, row, size_at(results, i))))
             json_array_append(losses, json_array_get(results, i));
     json_object_set_new(get(report, "losses"), row->name, losses);
 }

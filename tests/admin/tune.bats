@@ -49,6 +49,8 @@ SCRIPT
     speedups alltoall 2 2 2 2 2 2 2 2 2 2 1.5 2
     run -0 cailctl tune --ranks 2
     assert_contains "$output" 'alltoall_block_max = 256 KiB'
+    speedups alltoall 2 2 2 2 2 2 2 2 2 2 0.9 2
+    assert_json "$(cailctl tune --ranks 2 --json)" '[.settings.alltoall_private_max, .losses.alltoall]' '[null,[]]'
     speedups alltoall 2 2 2 2 2 2 2 2 2 2 2
     run -0 cailctl tune --ranks 2
     assert_contains "$output" 'alltoall_block_max = unlimited'
