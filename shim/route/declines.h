@@ -13,14 +13,15 @@
 /* NULL for a call that does not count. Those that do take no shortcut, so all ranks count alike. */
 static inline unsigned *declines_counter(struct comm *comm, const struct mpi_call *call)
 {
-    const bool uneven = call->collective == CAIL_ALLTOALLV;
-    const bool counts =
-        uneven || (call->collective == CAIL_ALLTOALL && route_may_be_declined(comm, call));
+    const struct collective *row = mpi_call_row(call);
+    const bool unsized = row->sizing == SIZES_PRIVATE;
+    const bool counts = row->sources == EACH_RANK && row->targets == EACH_RANK &&
+                        (unsized || route_may_be_declined(comm, call));
 
-    return counts && call->blocking && comm->nodes == 1 ? &comm->declines[uneven] : NULL;
+    return counts && comm->nodes == 1 ? &comm->declines[unsized] : NULL;
 }
 
-/* For a call that is otherwise to be offloaded. */
+/* For a blocking call that is otherwise to be offloaded. */
 static inline bool declines_skip(struct comm *comm, const struct mpi_call *call)
 {
     unsigned *declines = declines_counter(comm, call);

@@ -79,7 +79,11 @@ static bool mpi_wins_small_calls(const struct comm *comm, const struct collectiv
            intel_mpi;
 }
 
-/* The shortcut for small calls would offer such a call twice, and not every rank takes it. */
+/*
+ * The shortcut for small calls would offer such a call twice and not count its decline, and not
+ * every rank takes it. A small scatter runs ahead and an alltoallv has no shortcut, so they are
+ * safe.
+ */
 static bool may_decline_small_calls(const struct comm *comm, const struct collective *row)
 {
     return collective_is_too_large_to_copy(row, &comm->tuning, SMALL_CALL_BYTES, SMALL_CALL_BYTES);

@@ -347,6 +347,7 @@ static const struct {
     SCENARIO(interior_pointers),
     SCENARIO(unsynchronised_writes),
     SCENARIO(reallocation),
+    SCENARIO(after_declines),
 };
 
 static void run_scenario(const char *name)

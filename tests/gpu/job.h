@@ -86,3 +86,4 @@ void broadcasts(void);
 void interior_pointers(void);
 void unsynchronised_writes(void);
 void reallocation(void);
+void after_declines(void);

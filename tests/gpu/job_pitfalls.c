@@ -242,3 +242,12 @@ void reallocation(void)
         buffer_free(&buffer);
     }
 }
+
+/* Eight declined alltoalls make the next 64 skip the ranks' meeting, whatever their memory. */
+void after_declines(void)
+{
+    for (int i = 0; i < 8 + 64 + 2; i++) {
+        const enum kind kind = i < 8 ? KIND_HOST : KIND_DEVICE;
+        call_run((struct gpu_case){ CAIL_ALLTOALL, i % 2, kind, kind, .count = 4096 });
+    }
+}
