@@ -86,7 +86,7 @@ const struct collective collectives[CAIL_COLLECTIVE_COUNT] = {
                                  { "recursive_multiplying", CAIL_RECURSIVE_MULTIPLYING },
                                  { "reduce_scatter_allgather", CAIL_REDUCE_SCATTER_ALLGATHER }),
         .choose_algorithm = choose_for_allreduce,
-        .network_without_small = &(const struct size_range){ 32 * KIB, UINT64_MAX },
+        .network_without_small = &(const struct size_range){ 128 * KIB, UINT64_MAX },
         .settings = {
             [SETTING_ALGORITHM] = { KEY(allreduce_algorithm), "CAIL_ALGO" },
             [SETTING_MIN] = { KEY(allreduce_min), "CAIL_MIN_MSG_SIZE" },

@@ -42,7 +42,7 @@ assert_late() {
         exec unshare --time --monotonic 1000 "$@"; exec "$@"' sh)
     unshare --time --monotonic 1000 true || skip "this user cannot make a time namespace"
     start_cluster 2
-    on_two_nodes "${skewed[@]}" "$JOB" large 1
+    CAIL_ALLREDUCE_NETWORK_MIN=32K on_two_nodes "${skewed[@]}" "$JOB" large 1
     assert_late 1 allreduce late_sum
     assert_total .allreduce.calls 24
 
@@ -56,8 +56,8 @@ assert_late() {
     on_two_nodes "$JOB" small 2
     assert_late 2 allreduce late_sum
     report '.native | map([.collective, .calls, .largest_bytes, .reason, .limit, .variable])' \
-        '[["allreduce",8,4,"too_small",32768,"CAIL_ALLREDUCE_NETWORK_MIN"]]'
-    assert_lines errors 'under 32.0 KiB; lower CAIL_ALLREDUCE_NETWORK_MIN' 1
+        '[["allreduce",8,4,"too_small",131072,"CAIL_ALLREDUCE_NETWORK_MIN"]]'
+    assert_lines errors 'under 128.0 KiB; lower CAIL_ALLREDUCE_NETWORK_MIN' 1
 }
 
 @test "the setting that it names does offload the call" {

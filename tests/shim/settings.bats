@@ -80,7 +80,7 @@ small_calls_offloaded() {
 
 @test "ranks stay in step if only some take the shortcut for small calls" {
     start_cluster 2
-    cluster_run 2 block "$CASES" small_calls_beside_a_request
+    CAIL_ALLREDUCE_NETWORK_MIN=32K cluster_run 2 block "$CASES" small_calls_beside_a_request
     assert_total .allreduce.calls $((2 * 2 * 70))
     assert_total .allreduce.native.too_small $((2 * 70))
 }
@@ -139,7 +139,8 @@ offloaded_across_nodes() {
 
 @test "the debug log explains each choice between nodes" {
     start_cluster 2
-    CAIL_DEBUG=yes cluster_run 2 block "$CASES" three_allreduces intercommunicator 2>errors
+    CAIL_DEBUG=yes CAIL_ALLREDUCE_NETWORK_MIN=32K cluster_run 2 block "$CASES" \
+        three_allreduces intercommunicator 2>errors
     assert_lines errors 'force_algo=-1 debug=1 warn=1' 2
     assert_lines errors '[cail] algorithm=recursive_doubling (msg_size < msg_small_threshold)' 2
     assert_lines errors '[cail] algorithm=rabenseifner (msg_size >= msg_small_threshold)' 2
