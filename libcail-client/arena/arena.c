@@ -50,7 +50,9 @@ int arena_init(struct arena *arena, const struct arena_spec *spec, struct error 
     int fd = fd_above_stdio(memfd_create(spec->name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (fd < 0)
         return error_set(err, -errno, "cannot create shared memory: %m; check \"ulimit -n\"");
+    /* With O_APPEND and these seals, a stray write() to the descriptor fails and harms nothing. */
     if (ftruncate(fd, (off_t)bytes) < 0 || fstat(fd, &status) < 0 ||
+        fcntl(fd, F_SETFL, O_APPEND) < 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
         int r = error_set(err, -errno, "cannot size and seal shared memory: %m");
         close(fd);

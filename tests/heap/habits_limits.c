@@ -48,6 +48,7 @@ HABIT(replaced_descriptor)
 {
     block = filled(MIB, 1);
     const int fd = heap_descriptor(), file = memfd_create("the program's", 0);
+    check(write(fd, "stray", 5) < 0 && errno == EPERM, "a write reached the heap");
     check(ftruncate(file, GIB) == 0 && dup2(file, fd) == fd, "%m");
 
     free(filled(2 * MIB, 1));
