@@ -142,7 +142,7 @@ static int start(char *caild, char *socket, int log, struct error *err)
     if (alive < 0)
         return alive;
     while ((connection = socket_connect(socket, err)) < 0 && clock_now() < deadline &&
-           poll(&(struct pollfd){ .fd = alive }, 1, 5) <= 0)
+           poll(&(struct pollfd){ .fd = alive }, 1, 1) <= 0)
         continue;
     close(alive);
     if (connection < 0)
