@@ -51,6 +51,7 @@ printf '[daemon]\nsocket = /run/cail/second.sock\n[network]\nlisten = net2:7470\
 sed -E 's,^Exec(Start|Reload)=.*,& -c /etc/second.conf,' /lib/systemd/system/caild.service \
     >/etc/systemd/system/caild-second.service
 systemctl start caild-second
+rank=(-x CAIL_ALLREDUCE_NETWORK_MIN=32K "${rank[@]}")
 start_job -np 1 "${rank[@]}" : -np 1 -x CAIL_SOCKET=/run/cail/second.sock "${rank[@]}"
 await_calls
 shows ' rdma +up .* ago +[0-9.]+ [KM]iB +[0-9.]+ [KM]iB' cailctl peers

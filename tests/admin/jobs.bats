@@ -39,7 +39,7 @@ has_caused_wait() { cailctl jobs --json | jq -e ".jobs[0].slowest.caused_wait_se
 }
 
 @test "stalls names a rank that is late for the job's first call, alone on its node" {
-    start_cluster 2
+    start_cluster 2 "${NETWORK_TUNING[@]}"
     LATE_AT_ONCE=1 cluster_run 3 0,0,1 "$JOB" "$TEST_DIR/stop" 2 "$TEST_DIR/wake" >job.log 2>&1 3>&- &
     JOB_PID=$!
     on_node 0 wait_until 30 has_stall 2
