@@ -130,7 +130,7 @@ static bool is_better_unset(const json_t *report, const struct collective *row,
     return mean_speedup(results, min) >= SMALL_CALLS_SPEEDUP_MIN;
 }
 
-/* Sizes past the block limit are left out: it is lifted only if they all win. */
+/* A loss past the block limit keeps that limit, so that size stays native. */
 static void list_losses(json_t *report, const struct collective *row, const json_t *results,
                         struct window window)
 {

@@ -12,14 +12,16 @@
 
 /* In a call this small, a rank that waits stays attentive. */
 #define ATTENTIVE_BYTES_MAX (32 * KIB)
+/* cail.h promises this. */
+#define FIRST_RELEASE_NODE_BYTES (24 * MIB)
 
-/* Programs written for release 0.1.0 need have no other way to run the calls that it ran. */
+/* Programs written for 0.1.0 may have no fallback. This is what it declined on every machine. */
 static bool first_release_declined(const struct cail_group *group,
                                    const struct operation *operation)
 {
     return operation->size > group->tuning.alltoall_private_max ||
            (operation->call.bytes > group->tuning.alltoall_block_max &&
-            operation->size * group->local_size <= STREAMING_NODE_BYTES);
+            operation->size * group->local_size <= FIRST_RELEASE_NODE_BYTES);
 }
 
 static bool would_decline(const struct rounds *rounds)

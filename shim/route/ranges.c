@@ -80,9 +80,9 @@ static bool mpi_wins_small_calls(const struct comm *comm, const struct collectiv
 }
 
 /*
- * The shortcut for small calls would offer such a call twice and not count its decline, and not
- * every rank takes it. A small scatter runs ahead and an alltoallv has no shortcut, so they are
- * safe.
+ * A call that may be declined must not take the shortcut for small calls: it would be offered
+ * twice, and only on some ranks. A small scatter runs ahead and an alltoallv has no shortcut, so of
+ * the small calls this concerns only the alltoall.
  */
 static bool may_decline_small_calls(const struct comm *comm, const struct collective *row)
 {
