@@ -270,7 +270,7 @@ static int alltoall_of_blocks(struct rank *rank, size_t count)
     const uint32_t self = (uint32_t)rank->index;
     const struct oracle oracle = { CAIL_ALLTOALL, (uint32_t)rank->size, .count = count };
     const size_t elements = oracle_extent(&oracle, self, ORACLE_INPUT);
-    uint32_t *input = calloc(2 * elements, sizeof(*input));
+    uint32_t *input = calloc(2 * elements + 1, sizeof(*input));
 
     require(input);
     oracle_write_input(&oracle, self, input);
