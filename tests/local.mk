@@ -14,7 +14,7 @@ include tests/pytorch/local.mk
 include tests/report/local.mk
 
 EXTRA_DIST += quickstart tests/run tests/helpers.bash tests/processes.bash \
-	tests/mpi_functions.h tests/native.h tests/oracle.h
+	tests/mpi_functions.h tests/native.h tests/oracle.h tests/proc.h
 
 .PHONY: test-programs
 # In two steps: `all` starts a second make, which under -j would build the same objects at once.

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "tests/client/suite.h"
+#include "tests/proc.h"
 
 static void allocate(struct rank *rank)
 {
@@ -114,21 +115,6 @@ TEST(a_forked_child_shares_memory_and_nothing_else)
     require_equal(node_count(&node, "clients.connected"), 1);
     job_resume(job);
     job_finish(job);
-}
-
-static size_t status_bytes(const char *field)
-{
-    FILE *stream = fopen("/proc/self/status", "re");
-    char line[256];
-    long number = -1;
-
-    require(stream);
-    while (fgets(line, sizeof(line), stream))
-        if (strncmp(line, field, strlen(field)) == 0)
-            number = strtol(line + strlen(field), NULL, 10);
-    fclose(stream);
-    require(number >= 0);
-    return (size_t)number * KIB;
 }
 
 struct footprint {
@@ -259,7 +245,8 @@ static void run_out_of_address_space(struct rank *rank)
     if (rank->index == rank->job->spec.parameter) {
         size_t room = rank->job->spec.node_count > 1 ? 1200 * KIB : 256 * KIB;
         require_ok(setrlimit(RLIMIT_AS,
-                             &(struct rlimit){ status_bytes("VmSize:") + room, before.rlim_max }));
+                             &(struct rlimit){ proc_bytes("/proc/self/status", "VmSize:") + room,
+                                               before.rlim_max }));
     }
     for (uint32_t call = 1; call <= 3; call++) {
         fill_input(rank, call, data, count);
@@ -275,7 +262,7 @@ static void keep_room_for_the_program(struct rank *rank)
     uint32_t *data;
 
     require_ok(cail_mem_alloc(LARGE_BYTES, (void **)&data));
-    size_t most = status_bytes("VmSize:") + room;
+    size_t most = proc_bytes("/proc/self/status", "VmSize:") + room;
     require_ok(setrlimit(RLIMIT_AS, &(struct rlimit){ most, most }));
     fill_input(rank, 1, data, 100000);
     require_ok(cail_allreduce(rank->group, data, data, 100000, CAIL_UINT32, CAIL_SUM));
@@ -310,7 +297,7 @@ static void lock_all_memory(struct rank *rank)
     require_ok(cail_mem_alloc(LARGE_BYTES, (void **)&block));
     memset(block, 1, LARGE_BYTES);
     require_ok(cail_mem_free(block));
-    require(status_bytes("RssShmem:") < 32 * MIB);
+    require(proc_bytes("/proc/self/status", "RssShmem:") < 32 * MIB);
 }
 
 TEST(mlockall_fills_no_unused_memory)

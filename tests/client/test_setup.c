@@ -5,8 +5,8 @@
 
 #include "proto/message.h"
 #include "proto/shm/segment.h"
-#include "proto/spelling.h"
 #include "tests/client/suite.h"
+#include "tests/proc.h"
 
 static void connect_as_things_change(struct rank *rank)
 {
@@ -264,25 +264,17 @@ TEST(resource_limits_are_met_or_named)
     RUN_JOB(limit_address_space, 2, &node, .unconnected = true);
 }
 
-static long descriptor_table_size(pid_t pid)
+static size_t descriptor_table_size(pid_t pid)
 {
-    char text[256];
-    long size = 0;
+    char path[64];
 
-    snprintf(text, sizeof(text), "/proc/%d/status", pid);
-    FILE *status = fopen(text, "r");
-    require(status);
-    while (fgets(text, sizeof(text), status))
-        if (starts_with(text, "FDSize:"))
-            size = strtol(text + strlen("FDSize:"), NULL, 10);
-    fclose(status);
-    require(size > 0);
-    return size;
+    snprintf(path, sizeof(path), "/proc/%d/status", pid);
+    return proc_number(path, "FDSize:");
 }
 
 static void start_within_the_descriptor_table(struct rank *rank)
 {
-    const long before = descriptor_table_size(getpid());
+    const size_t before = descriptor_table_size(getpid());
 
     require_ok(cail_connect(rank->socket, &rank->client));
     require_ok(rank_form_group(rank, &rank->group));
@@ -294,7 +286,7 @@ static void start_within_the_descriptor_table(struct rank *rank)
 TEST(starting_a_job_grows_no_descriptor_table)
 {
     struct node node = node_start("");
-    const long before = descriptor_table_size(node.pid);
+    const size_t before = descriptor_table_size(node.pid);
 
     RUN_JOB(start_within_the_descriptor_table, 16, &node, .unconnected = true);
     require_equal(descriptor_table_size(node.pid), before);

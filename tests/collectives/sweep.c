@@ -9,6 +9,7 @@
 
 #include "tests/collectives/support.h"
 #include "tests/native.h"
+#include "tests/proc.h"
 
 #define LARGEST ((size_t)4 << 20)
 /* Up to this size the three counts round a power of two meet every variant, and above it three. */
@@ -155,18 +156,7 @@ static void sweep_bits(enum cail_collective id)
 
 static long resident_shared_kib(void)
 {
-    static const char key[] = "RssShmem:";
-    FILE *status = fopen("/proc/self/status", "re");
-    char line[256];
-    long kib = -1;
-
-    while (status && fgets(line, sizeof(line), status))
-        if (strncmp(line, key, strlen(key)) == 0)
-            kib = strtol(line + strlen(key), NULL, 10);
-    if (kib < 0)
-        abort();
-    fclose(status);
-    return kib;
+    return (long)proc_number("/proc/self/status", "RssShmem:");
 }
 
 static bool check_size(enum cail_collective id, size_t bytes, bool uneven)

@@ -10,6 +10,7 @@
 
 #include "proto/sizes.h"
 #include "tests/faults/check.h"
+#include "tests/proc.h"
 
 #define PAGE ((size_t)getpagesize())
 
@@ -18,22 +19,6 @@ static inline bool is_shared(void *address)
 {
     void *again = mremap((char *)address - (uintptr_t)address % PAGE, 0, PAGE, MREMAP_MAYMOVE);
     return again != MAP_FAILED && munmap(again, PAGE) == 0;
-}
-
-/* A line such as "VmSize:" of a file in /proc/self, in bytes. */
-static inline size_t proc_bytes(const char *path, const char *field)
-{
-    FILE *stream = fopen(path, "re");
-    char line[256];
-    long number = -1;
-
-    check(stream, "%s", path);
-    while (fgets(line, sizeof(line), stream))
-        if (strncmp(line, field, strlen(field)) == 0)
-            number = strtol(line + strlen(field), NULL, 10);
-    fclose(stream);
-    check(number >= 0, "no %s", field);
-    return (size_t)number * KIB;
 }
 
 static inline void await_success(pid_t child)
