@@ -13,6 +13,10 @@ unit_tests += tests/client/test_calls
 tests_client_test_calls_SOURCES = tests/client/test_calls.c
 tests_client_test_calls_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
 
+unit_tests += tests/client/test_refusals
+tests_client_test_refusals_SOURCES = tests/client/test_refusals.c
+tests_client_test_refusals_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
+
 unit_tests += tests/client/test_bcast
 tests_client_test_bcast_SOURCES = tests/client/test_bcast.c
 tests_client_test_bcast_LDADD = $(client_test_libs) $(CMOCKA_LIBS)
