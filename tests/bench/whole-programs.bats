@@ -39,6 +39,20 @@ runs() { jq -rs "map($1) | join(\" \")" out/results.jsonl; }
 }
 
 # bats test_tags=soak
+@test "whole-programs lets contenders take turns, and counts only a job's own" {
+    local began=$SECONDS
+    measure 0 --seconds 3 --turn 0.05 --rounds 1 fft:native,cail,heap,barriers
+    assert_equal "$(runs .turn_seconds)" '0 0.05 0.05 0.05 0'
+    assert_equal "$(runs 'select(.offloaded_calls >= 4 * .steps).contender' | xargs -n 1 | sort | xargs)" \
+        'cail heap'
+    # Jobs that ran side by side, or whose pauses counted, would add up to more than has passed.
+    jq -se "map(.seconds) | add <= $((SECONDS - began + 1))" out/results.jsonl
+
+    measure 2 --turn 0.05 --cailrun=--report=report.json fft
+    assert_contains "$output" 'leave out --turn'
+}
+
+# bats test_tags=soak
 @test "whole-programs solves with hypre" {
     measure 0 --steps hypre-cg=1 --rounds 1 hypre-cg:cail
     assert_equal "$(runs '.offloaded_calls > 100')" 'false true'

@@ -24,8 +24,7 @@ class Installation:
         # Container images set Open MPI's variables, for one to switch single-copy transfers off.
         self.environment = {name: value for name, value in os.environ.items()
                             if not name.startswith(("OMPI_", "OPAL_", "PMIX_", "PYTHON"))}
-        self.environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LC_ALL": "C",
-                             "CAIL_SOCKET": str(scratch / "cail.sock")}
+        self.environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LC_ALL": "C"}
         libraries = [str(prefix / "lib"), os.environ.get("LD_LIBRARY_PATH")]
         if bundle:
             libraries.insert(0, str(self.usr / "lib"))
@@ -56,7 +55,7 @@ class Installation:
         return str(path)
 
     def mpirun(self) -> list[str]:
-        """For one node, with no need of ssh or of a network."""
+        """For one node, with no need of ssh or of a network. Only the caller signals ranks."""
         return [self.file("bin/mpirun.openmpi"), "--allow-run-as-root", "--oversubscribe",
                 "--bind-to", "none", "--mca", "plm", "isolated", "--mca", "pml", "ob1",
-                "--mca", "btl", "self,vader"]
+                "--mca", "btl", "self,vader", "--mca", "ess_base_forward_signals", "none"]

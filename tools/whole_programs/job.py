@@ -1,28 +1,27 @@
-"""Runs one job as one contender, and measures its time and the node's memory."""
+"""Runs one job as one contender, in turns or at once, and measures its time and the node's memory."""
 
 import contextlib
 import json
+import math
 import os
 import shlex
+import signal
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from machine import processors, stop
+from machine import descendants, processors, stop
 
 from .installation import Failure, Installation
+from .memory import node_bytes
 from .results import Run
 
 CONTENDERS = ("native", "cail", "heap", "barriers")
 REPORT = "report.json"
 SAMPLE_SECONDS = 0.005
-
-
-def node_bytes() -> int:
-    """Memory that no file on a disk backs. Unlike smaps, this takes no lock that a rank needs."""
-    fields = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
-    return sum(int(fields.get(name, 0)) for name in ("AnonPages:", "Shmem:", "PageTables:")) << 10
+# A job's start waits for timers, which would run out unseen in another job's turn.
+FIRST_TURN_SECONDS = 1
 
 
 def launcher(installed: Installation, contender: str) -> list[str]:
@@ -48,20 +47,21 @@ def mpirun(installed: Installation, ranks: int, command: list[str]) -> list[str]
 
 
 @contextlib.contextmanager
-def daemon(installed: Installation, folder: Path, run: Run) -> Iterator[None]:
-    """One for each run, so that its memory and its counters are that run's."""
+def daemon(installed: Installation, environment: dict[str, str], folder: Path,
+           run: Run) -> Iterator[int]:
+    """One for each run, so that its memory and its counters are that run's. Yields its id."""
     def cailctl(*arguments: str) -> str:
         return subprocess.run([installed.prefix / "bin/cailctl", *arguments], text=True, timeout=20,
-                              env=installed.environment, stdout=subprocess.PIPE, check=True).stdout
+                              env=environment, stdout=subprocess.PIPE, check=True).stdout
 
     with (folder / "daemon.log").open("w") as log:
         process = subprocess.Popen(
-            [installed.prefix / "sbin/caild", "--socket", installed.environment["CAIL_SOCKET"]],
-            env=installed.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+            [installed.prefix / "sbin/caild", "--socket", environment["CAIL_SOCKET"]],
+            env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
             start_new_session=True)
     try:
         cailctl("wait-ready", "--timeout", "10")
-        yield
+        yield process.pid
         stats = cailctl("stats", "--json")
     finally:
         stop(process)
@@ -85,23 +85,62 @@ def watch(process: subprocess.Popen[bytes], deadline: float) -> int:
     return peak
 
 
+@contextlib.contextmanager
+def paused(leaders: list[int]) -> Iterator[None]:
+    """Stops the process groups that these processes lead, if they do."""
+    def send(number: signal.Signals) -> None:
+        for leader in leaders:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(leader, number)
+
+    try:
+        send(signal.SIGSTOP)
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
+def take_turns(process: subprocess.Popen[bytes], daemons: list[int], run: Run, idle_bytes: int,
+               limit: float) -> Iterator[None]:
+    """Yields after each turn but the last. Only time and memory taken in a turn count."""
+    turn = run.turn_seconds or math.inf
+    length = max(turn, FIRST_TURN_SECONDS)
+    ranks: list[int] = []
+    start = time.monotonic()
+    while True:
+        peak = watch(process, start + min(length, limit - run.seconds))
+        run.peak_bytes = max(run.peak_bytes, peak - idle_bytes)
+        if process.returncode is None and len(ranks) < run.ranks:
+            ranks = descendants(process.pid)
+        run.seconds += time.monotonic() - start
+        if process.returncode is not None or run.seconds >= limit:
+            return
+        with paused([process.pid, *ranks, *daemons]):
+            own_bytes = node_bytes() - idle_bytes
+            yield
+            idle_bytes = node_bytes() - own_bytes
+            start, length = time.monotonic(), turn
+
+
 def measure(installed: Installation, folder: Path, command: list[str], run: Run,
-            limit: float) -> None:
-    """Fills in the run's measurements, and leaves stdout and stderr in the folder."""
+            limit: float) -> Iterator[None]:
+    """Fills in the run's measurements, and leaves stdout and stderr in the folder.
+
+    Yields with the job stopped whenever it is another job's turn."""
     command = mpirun(installed, run.ranks, [*launcher(installed, run.contender), *command])
     (folder / "command").write_text(shlex.join(command) + "\n")
+    socket = installed.scratch / f"{run.contender.split()[0]}.sock"
+    environment = installed.environment | {"CAIL_SOCKET": str(socket)}
     idle_bytes = node_bytes()
     with contextlib.ExitStack() as stack:
-        if run.contender not in ("native", "barriers"):
-            stack.enter_context(daemon(installed, folder, run))
+        daemons = [] if run.contender in ("native", "barriers") else [
+            stack.enter_context(daemon(installed, environment, folder, run))]
         stdout, stderr = (stack.enter_context((folder / name).open("w"))
                           for name in ("stdout", "stderr"))
-        start = time.monotonic()
-        process = subprocess.Popen(command, cwd=folder, env=installed.environment, stdout=stdout,
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=stdout,
                                    stderr=stderr, stdin=subprocess.DEVNULL, start_new_session=True)
         stack.callback(stop, process)
-        run.peak_bytes = watch(process, start + limit) - idle_bytes
-        run.seconds = time.monotonic() - start
+        yield from take_turns(process, daemons, run, idle_bytes, limit)
         if process.returncode is None:
             raise Failure(f"no end within {limit:.0f} s")
         if process.returncode:

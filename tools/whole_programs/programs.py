@@ -125,10 +125,11 @@ class Gromacs(Program):
         return box
 
     def prepare(self, installed: Installation, folder: Path, ranks: int, steps: int) -> list[str]:
-        # Left to choose a grid, it refuses 14 ranks. Tuning PME would give each run other work.
+        # Left to choose a grid, it refuses 14 ranks. Tuning PME or balancing the load by the
+        # clock would give each run other work.
         return [installed.file("bin/gmx_mpi"), "mdrun", "-s", str(self.water_box(installed)),
                 "-nsteps", str(steps), "-ntomp", "1", "-pin", "off", "-noconfout", "-notunepme",
-                "-npme", "0", "-dd", *map(str, reversed(grid(ranks))), "1"]
+                "-dlb", "no", "-npme", "0", "-dd", *map(str, reversed(grid(ranks))), "1"]
 
     def check(self, folder: Path, output: str, steps: int) -> Outcome:
         log = (folder / "md.log").read_text(errors="replace")

@@ -17,6 +17,7 @@ class Run:
     steps: int
     round: str  # runs with the same are paired
     machine: str
+    turn_seconds: float = 0  # or it had the machine from its start to its end
     failure: str = ""
     seconds: float = 0
     peak_bytes: int = 0

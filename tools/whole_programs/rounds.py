@@ -1,17 +1,20 @@
 """Calibrates each program, and runs its contenders in rotating order while the time lasts."""
 
 import argparse
+import contextlib
 import itertools
 import shutil
 import subprocess
 import time
 import uuid
+from collections.abc import Generator
 from pathlib import Path
 
 from machine import describe_processors
 
 from .installation import Failure, Installation, Missing
 from .job import measure
+from .memory import WarmPages
 from .programs import PROGRAMS, require_near
 from .results import TRIAL, Run, append_run, read_runs
 
@@ -34,6 +37,9 @@ class Rounds:
         self.steps: dict[str, int] = dict(options.steps)
         # Of one run of each program that has had its trial.
         self.expected_seconds: dict[str, float] = {}
+        # Of each program's last good run.
+        self.step_seconds: dict[str, float] = {}
+        self.warm_pages = WarmPages()
         self.failed = False
 
     def time_left(self) -> float:
@@ -44,24 +50,34 @@ class Rounds:
                 (run.program, run.ranks) == (name, self.options.ranks) and
                 run.steps == self.steps.get(name, run.steps)]
 
-    def run(self, name: str, contender: str, steps: int, round_name: str) -> float | None:
-        """Returns the seconds of a step, or None after a failure."""
-        program, step_seconds = PROGRAMS[name], None
-        run = Run(name, contender, self.options.ranks, steps, round_name, describe_processors())
+    def run(self, name: str, contenders: list[str], steps: int, round_name: str) -> list[str]:
+        """Runs the contenders in turns, and returns those that failed."""
+        turn = self.options.turn if len(contenders) > 1 else 0
+        runs = [Run(name, contender, self.options.ranks, steps, round_name, describe_processors(),
+                    turn) for contender in contenders]
+        with contextlib.ExitStack() as stack:
+            jobs = [stack.enter_context(contextlib.closing(self.job(run))) for run in runs]
+            while jobs:
+                jobs = [job for job in jobs if next(job, True) is None]
+        return [run.contender for run in runs if run.failure]
+
+    def job(self, run: Run) -> Generator[None, None, None]:
+        """Prepares, measures, checks and records a run. Yields between its turns."""
+        name, contender, steps, program = run.program, run.contender, run.steps, PROGRAMS[run.program]
         folder = self.options.output / f"{len(self.runs):03}-{name}-{contender.split()[0]}"
         # A run that was interrupted has left its files, which must not pass for this one's.
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
             command = program.prepare(self.installed, folder, run.ranks, steps)
-            measure(self.installed, folder, command, run,
-                    min(self.options.timeout, self.time_left()))
+            yield from measure(self.installed, folder, command, run,
+                               min(self.options.timeout, self.time_left()))
             outcome = program.check(folder, (folder / "stdout").read_text(errors="replace"), steps)
             run.result = outcome.result
             for first in [other for other in self.good_runs(name) if other.steps == steps][:1]:
                 require_near(f"against {first.contender}, it", run.result, first.result,
                              program.tolerance)
-            step_seconds = outcome.step_seconds
+            self.step_seconds[name] = outcome.step_seconds
             print(f"{name}, {contender}, {steps} steps: {run.seconds:.2f} s, "
                   f"{run.peak_bytes >> 20} MiB", flush=True)
         except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
@@ -71,7 +87,6 @@ class Rounds:
                   last_lines(folder / "stdout", 6) + last_lines(folder / "stderr", 20), flush=True)
         self.runs.append(run)
         append_run(self.results, run)
-        return step_seconds
 
     def try_out(self, name: str) -> bool:
         """Also if the steps are known: the first contender must not pay for cold caches."""
@@ -79,9 +94,12 @@ class Rounds:
             self.steps[name] = earlier[-1].steps
         program = PROGRAMS[name]
         trial_steps = min(program.trial_steps, self.steps.get(name, program.trial_steps))
-        step_seconds = self.run(name, "native", trial_steps, TRIAL)
-        if step_seconds is None:
+        if self.run(name, ["native"], trial_steps, TRIAL):
             return False
+        # One share more than the jobs need, since a longer run may grow.
+        at_once = len(self.plan[name]) if self.options.turn else 1
+        self.warm_pages.keep((at_once + 1) * self.runs[-1].peak_bytes)
+        step_seconds = self.step_seconds[name]
         steps = self.steps.setdefault(name, program.steps_for(self.options.seconds, step_seconds))
         self.expected_seconds[name] = self.runs[-1].seconds + (steps - trial_steps) * step_seconds
         return True
@@ -110,13 +128,14 @@ class Rounds:
             return False
 
         paired = [other for other in self.plan[name] if other != "barriers"]
-        turn = len({run.round for run in self.good_runs(name)}) % max(1, len(paired))
-        order = paired[turn:] + paired[:turn] + ["barriers"] * ("barriers" in self.plan[name])
+        first = len({run.round for run in self.good_runs(name)}) % max(1, len(paired))
+        order = paired[first:] + paired[:first]
+        batches = [order] if self.options.turn else [[contender] for contender in order]
         round_name = uuid.uuid4().hex[:8]
-        for contender in order:
+        for batch in batches + [["barriers"]] * ("barriers" in self.plan[name]):
             if self.time_left() <= 0:
                 return False
-            if self.run(name, contender, self.steps[name], round_name) is None:
+            for contender in self.run(name, batch, self.steps[name], round_name):
                 if contender == "native":
                     return False
                 self.drop(name, contender)
