@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 import shlex
 import signal
@@ -100,26 +99,21 @@ def paused(leaders: list[int]) -> Iterator[None]:
         send(signal.SIGCONT)
 
 
-def take_turns(process: subprocess.Popen[bytes], daemons: list[int], run: Run, idle_bytes: int,
+def take_turns(process: subprocess.Popen[bytes], daemons: list[int], run: Run, start: float,
                limit: float) -> Iterator[None]:
-    """Yields after each turn but the last. Only time and memory taken in a turn count."""
-    turn = run.turn_seconds or math.inf
-    length = max(turn, FIRST_TURN_SECONDS)
+    """Yields after each turn but the last, and adds only the job's own turns to its time."""
+    length = max(run.turn_seconds, FIRST_TURN_SECONDS)
     ranks: list[int] = []
-    start = time.monotonic()
     while True:
-        peak = watch(process, start + min(length, limit - run.seconds))
-        run.peak_bytes = max(run.peak_bytes, peak - idle_bytes)
+        watch(process, start + min(length, limit - run.seconds))
         if process.returncode is None and len(ranks) < run.ranks:
             ranks = descendants(process.pid)
         run.seconds += time.monotonic() - start
         if process.returncode is not None or run.seconds >= limit:
             return
         with paused([process.pid, *ranks, *daemons]):
-            own_bytes = node_bytes() - idle_bytes
             yield
-            idle_bytes = node_bytes() - own_bytes
-            start, length = time.monotonic(), turn
+            start, length = time.monotonic(), run.turn_seconds
 
 
 def measure(installed: Installation, folder: Path, command: list[str], run: Run,
@@ -137,10 +131,16 @@ def measure(installed: Installation, folder: Path, command: list[str], run: Run,
             stack.enter_context(daemon(installed, environment, folder, run))]
         stdout, stderr = (stack.enter_context((folder / name).open("w"))
                           for name in ("stdout", "stderr"))
+        start = time.monotonic()
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=stdout,
                                    stderr=stderr, stdin=subprocess.DEVNULL, start_new_session=True)
         stack.callback(stop, process)
-        yield from take_turns(process, daemons, run, idle_bytes, limit)
+        if run.turn_seconds:
+            # The node's memory is then that of all the jobs.
+            yield from take_turns(process, daemons, run, start, limit)
+        else:
+            run.peak_bytes = watch(process, start + limit) - idle_bytes
+            run.seconds = time.monotonic() - start
         if process.returncode is None:
             raise Failure(f"no end within {limit:.0f} s")
         if process.returncode:

@@ -78,8 +78,8 @@ class Rounds:
                 require_near(f"against {first.contender}, it", run.result, first.result,
                              program.tolerance)
             self.step_seconds[name] = outcome.step_seconds
-            print(f"{name}, {contender}, {steps} steps: {run.seconds:.2f} s, "
-                  f"{run.peak_bytes >> 20} MiB", flush=True)
+            memory = "" if run.turn_seconds else f", {run.peak_bytes >> 20} MiB"
+            print(f"{name}, {contender}, {steps} steps: {run.seconds:.2f} s{memory}", flush=True)
         except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
             run.failure = f"{error}{', when the budget ran out' * (self.time_left() <= 0)}"
             self.failed = True

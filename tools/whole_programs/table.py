@@ -55,10 +55,12 @@ def contender_cells(runs: list[Run], rivals: dict[str, list[Run]], against: str)
     if native and native[1] >= SHARE_MIN * native[2] and against == "native":
         won = estimate([(base.seconds - run.seconds) / native[1] for run, base in pairs],
                        "{:.0%}".format)
+    peaks = [run.peak_bytes for run in runs if not run.turn_seconds]
     return [name, str(len(runs)), f"{median(run.seconds for run in runs):.2f}",
             ratio([(run.seconds, base.seconds) for run, base in pairs]),
-            f"{median(run.peak_bytes for run in runs) / 2**20:.0f}",
-            ratio([(run.peak_bytes, base.peak_bytes) for run, base in pairs]),
+            f"{median(peaks) / 2**20:.0f}" if peaks else "",
+            ratio([(run.peak_bytes, base.peak_bytes) for run, base in pairs
+                   if not run.turn_seconds]),
             *shares(split(runs)), won]
 
 
