@@ -32,7 +32,7 @@ def describe_processors() -> str:
 
 def exit_on_signals() -> None:
     """Jobs and daemons have sessions of their own, so only the caller's clean-up ends them."""
-    for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+    for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, lambda *_: sys.exit(1))
 

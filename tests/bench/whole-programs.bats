@@ -29,7 +29,7 @@ runs() { jq -rs "map($1) | join(\" \")" out/results.jsonl; }
 @test "whole-programs names a contender that fails, and goes on with the others" {
     measure 1 --steps fft=1 --rounds 2 --cailrun=--no-such-option fft:cail,native
     assert_contains "$output" 'FAILED: fft, cail --no-such-option: exit status 2'
-    assert_equal "$(runs '.failure == ""')" 'true false true'
+    assert_equal "$(runs '.failure == ""')" 'true true false'
     assert_contains "$output" 'cailrun --help'
 
     # Earlier results are the reference for later ones.
@@ -50,6 +50,31 @@ runs() { jq -rs "map($1) | join(\" \")" out/results.jsonl; }
 
     measure 2 --turn 0.05 --cailrun=--report=report.json fft
     assert_contains "$output" 'leave out --turn'
+}
+
+# bats test_tags=soak
+@test "whole-programs blames a wrong result on its contender, even if that comes first" {
+    cat >wrong <<'END'
+#!/bin/sh
+"$@" | sed 's/ result [-0-9.e]*/ result 42/'
+END
+    chmod +x wrong
+    for option in --rounds=1 --turn=0.1; do
+        rm -rf out
+        measure 1 --steps fft=1 --rounds 1 "$option" --cailrun="$PWD/wrong" fft:cail,native
+        assert_contains "$output" "FAILED: fft, cail $PWD/wrong: wrong result: against native"
+        assert_equal "$(runs '.failure == ""')" 'true true false'
+    done
+}
+
+# bats test_tags=soak
+@test "whole-programs shares its budget among the contenders that take turns" {
+    skip_in_short_soak
+    printf '#!/bin/sh\nexec sleep 1000\n' >hang
+    chmod +x hang
+    measure 1 --steps fft=1 --budget 12 --turn 0.1 --cailrun="$PWD/hang" fft:cail,heap
+    assert_equal "$(runs '.failure | endswith("when the budget ran out")')" 'false true true'
+    jq -se 'map(.seconds) | add <= 13' out/results.jsonl
 }
 
 # bats test_tags=soak

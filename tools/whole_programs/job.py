@@ -100,16 +100,16 @@ def paused(leaders: list[int]) -> Iterator[None]:
 
 
 def take_turns(process: subprocess.Popen[bytes], daemons: list[int], run: Run, start: float,
-               limit: float) -> Iterator[None]:
+               limit: float, deadline: float) -> Iterator[None]:
     """Yields after each turn but the last, and adds only the job's own turns to its time."""
     length = max(run.turn_seconds, FIRST_TURN_SECONDS)
     ranks: list[int] = []
     while True:
-        watch(process, start + min(length, limit - run.seconds))
+        watch(process, min(start + min(length, limit - run.seconds), deadline))
         if process.returncode is None and len(ranks) < run.ranks:
             ranks = descendants(process.pid)
         run.seconds += time.monotonic() - start
-        if process.returncode is not None or run.seconds >= limit:
+        if process.returncode is not None or run.seconds >= limit or time.monotonic() >= deadline:
             return
         with paused([process.pid, *ranks, *daemons]):
             yield
@@ -117,9 +117,10 @@ def take_turns(process: subprocess.Popen[bytes], daemons: list[int], run: Run, s
 
 
 def measure(installed: Installation, folder: Path, command: list[str], run: Run,
-            limit: float) -> Iterator[None]:
+            limit: float, deadline: float) -> Iterator[None]:
     """Fills in the run's measurements, and leaves stdout and stderr in the folder.
 
+    The limit is on the job's own seconds, and the deadline on time.monotonic().
     Yields with the job stopped whenever it is another job's turn."""
     command = mpirun(installed, run.ranks, [*launcher(installed, run.contender), *command])
     (folder / "command").write_text(shlex.join(command) + "\n")
@@ -137,12 +138,12 @@ def measure(installed: Installation, folder: Path, command: list[str], run: Run,
         stack.callback(stop, process)
         if run.turn_seconds:
             # The node's memory is then that of all the jobs.
-            yield from take_turns(process, daemons, run, start, limit)
+            yield from take_turns(process, daemons, run, start, limit, deadline)
         else:
-            run.peak_bytes = watch(process, start + limit) - idle_bytes
+            run.peak_bytes = watch(process, min(start + limit, deadline)) - idle_bytes
             run.seconds = time.monotonic() - start
         if process.returncode is None:
-            raise Failure(f"no end within {limit:.0f} s")
+            raise Failure(f"no end within {run.seconds:.0f} s")
         if process.returncode:
             raise Failure(f"exit status {process.returncode}")
     if b"runs without the shared heap" in (folder / "stderr").read_bytes():

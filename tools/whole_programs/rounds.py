@@ -18,6 +18,13 @@ from .memory import WarmPages
 from .programs import PROGRAMS, require_near
 from .results import TRIAL, Run, append_run, read_runs
 
+RUN_ERRORS = (Failure, OSError, ValueError, subprocess.SubprocessError)
+
+
+def native_first(contender: str) -> bool:
+    """A sort key. A program's first result is the reference for its others."""
+    return contender != "native"
+
 
 def last_lines(path: Path, count: int) -> str:
     lines = path.read_text(errors="replace").splitlines() if path.exists() else []
@@ -55,38 +62,56 @@ class Rounds:
         turn = self.options.turn if len(contenders) > 1 else 0
         runs = [Run(name, contender, self.options.ranks, steps, round_name, describe_processors(),
                     turn) for contender in contenders]
+        folders = {contender: self.options.output / f"{len(self.runs):03}-{name}-{contender.split()[0]}"
+                   for contender in contenders}
         with contextlib.ExitStack() as stack:
-            jobs = [stack.enter_context(contextlib.closing(self.job(run))) for run in runs]
+            jobs = [stack.enter_context(contextlib.closing(self.job(run, folders[run.contender])))
+                    for run in runs]
             while jobs:
                 jobs = [job for job in jobs if next(job, True) is None]
+        for run in sorted(runs, key=lambda run: native_first(run.contender)):
+            self.record(run, folders[run.contender])
         return [run.contender for run in runs if run.failure]
 
-    def job(self, run: Run) -> Generator[None, None, None]:
-        """Prepares, measures, checks and records a run. Yields between its turns."""
-        name, contender, steps, program = run.program, run.contender, run.steps, PROGRAMS[run.program]
-        folder = self.options.output / f"{len(self.runs):03}-{name}-{contender.split()[0]}"
+    def job(self, run: Run, folder: Path) -> Generator[None, None, None]:
+        """Prepares and measures a run. Yields between its turns."""
         # A run that was interrupted has left its files, which must not pass for this one's.
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            command = program.prepare(self.installed, folder, run.ranks, steps)
-            yield from measure(self.installed, folder, command, run,
-                               min(self.options.timeout, self.time_left()))
-            outcome = program.check(folder, (folder / "stdout").read_text(errors="replace"), steps)
-            run.result = outcome.result
-            for first in [other for other in self.good_runs(name) if other.steps == steps][:1]:
-                require_near(f"against {first.contender}, it", run.result, first.result,
-                             program.tolerance)
-            self.step_seconds[name] = outcome.step_seconds
-            memory = "" if run.turn_seconds else f", {run.peak_bytes >> 20} MiB"
-            print(f"{name}, {contender}, {steps} steps: {run.seconds:.2f} s{memory}", flush=True)
-        except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
+            command = PROGRAMS[run.program].prepare(self.installed, folder, run.ranks, run.steps)
+            yield from measure(self.installed, folder, command, run, self.options.timeout,
+                               self.deadline)
+        except RUN_ERRORS as error:
             run.failure = f"{error}{', when the budget ran out' * (self.time_left() <= 0)}"
+
+    def check(self, run: Run, folder: Path) -> None:
+        program = PROGRAMS[run.program]
+        outcome = program.check(folder, (folder / "stdout").read_text(errors="replace"), run.steps)
+        run.result = outcome.result
+        for first in [other for other in self.good_runs(run.program) if other.steps == run.steps][:1]:
+            require_near(f"against {first.contender}, it", run.result, first.result, program.tolerance)
+        self.step_seconds[run.program] = outcome.step_seconds
+
+    def record(self, run: Run, folder: Path) -> None:
+        try:
+            if not run.failure:
+                self.check(run, folder)
+        except RUN_ERRORS as error:
+            run.failure = str(error)
+        if run.failure:
             self.failed = True
-            print(f"FAILED: {name}, {contender}: {run.failure}; see {folder}" +
+            print(f"FAILED: {run.program}, {run.contender}: {run.failure}; see {folder}" +
                   last_lines(folder / "stdout", 6) + last_lines(folder / "stderr", 20), flush=True)
+        else:
+            memory = "" if run.turn_seconds else f", {run.peak_bytes >> 20} MiB"
+            print(f"{run.program}, {run.contender}, {run.steps} steps: {run.seconds:.2f} s{memory}",
+                  flush=True)
         self.runs.append(run)
         append_run(self.results, run)
+
+    def paired(self, name: str) -> list[str]:
+        return sorted((other for other in self.plan[name] if other != "barriers"), key=native_first)
 
     def try_out(self, name: str) -> bool:
         """Also if the steps are known: the first contender must not pay for cold caches."""
@@ -97,7 +122,7 @@ class Rounds:
         if self.run(name, ["native"], trial_steps, TRIAL):
             return False
         # One share more than the jobs need, since a longer run may grow.
-        at_once = len(self.plan[name]) if self.options.turn else 1
+        at_once = len(self.paired(name)) if self.options.turn else 1
         self.warm_pages.keep((at_once + 1) * self.runs[-1].peak_bytes)
         step_seconds = self.step_seconds[name]
         steps = self.steps.setdefault(name, program.steps_for(self.options.seconds, step_seconds))
@@ -127,7 +152,7 @@ class Rounds:
         if name not in self.expected_seconds and not (self.try_out(name) and self.has_time(name)):
             return False
 
-        paired = [other for other in self.plan[name] if other != "barriers"]
+        paired = self.paired(name)
         first = len({run.round for run in self.good_runs(name)}) % max(1, len(paired))
         order = paired[first:] + paired[:first]
         batches = [order] if self.options.turn else [[contender] for contender in order]
@@ -140,7 +165,7 @@ class Rounds:
                     return False
                 self.drop(name, contender)
         # One that is left alone by failures has nothing to be compared with.
-        left = [other for other in paired if other in self.plan[name]]
+        left = self.paired(name)
         return len(left) > 1 or left == paired
 
     def play_all(self) -> None:
