@@ -78,6 +78,14 @@ END
 }
 
 # bats test_tags=soak
+@test "whole-programs runs its control exactly as native, and pairs the two" {
+    measure 0 --steps fft=1 --rounds 1 --turn 0.1 --cailrun=--no-such-option fft:native,control
+    cmp out/001-fft-native/command out/001-fft-control/command
+    [[ ! -e out/001-fft-control/daemon.log ]]
+    grep -E '\| control \| 1 \| [0-9.]+ \| [0-9.]+ \|' <<<"$output"
+}
+
+# bats test_tags=soak
 @test "whole-programs solves with hypre" {
     measure 0 --steps hypre-cg=1 --rounds 1 hypre-cg:cail
     assert_equal "$(runs '.offloaded_calls > 100')" 'false true'

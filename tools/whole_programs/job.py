@@ -16,7 +16,8 @@ from .installation import Failure, Installation
 from .memory import node_bytes
 from .results import Run
 
-CONTENDERS = ("native", "cail", "heap", "barriers")
+DEFAULT_CONTENDERS = ("native", "cail", "heap", "barriers")
+CONTENDERS = (*DEFAULT_CONTENDERS, "control")
 REPORT = "report.json"
 SAMPLE_SECONDS = 0.005
 # A job's start waits for timers, which would run out unseen in another job's turn.
@@ -25,7 +26,7 @@ FIRST_TURN_SECONDS = 1
 
 def launcher(installed: Installation, contender: str) -> list[str]:
     name, *arguments = shlex.split(contender)
-    if name == "native":
+    if name in ("native", "control"):
         return []
     if name == "barriers":
         return ["env", f"LD_PRELOAD={installed.compiled('barrier-profiler.so')}",
@@ -128,7 +129,7 @@ def measure(installed: Installation, folder: Path, command: list[str], run: Run,
     environment = installed.environment | {"CAIL_SOCKET": str(socket)}
     idle_bytes = node_bytes()
     with contextlib.ExitStack() as stack:
-        daemons = [] if run.contender in ("native", "barriers") else [
+        daemons = [] if run.contender in ("native", "barriers", "control") else [
             stack.enter_context(daemon(installed, environment, folder, run))]
         stdout, stderr = (stack.enter_context((folder / name).open("w"))
                           for name in ("stdout", "stderr"))
