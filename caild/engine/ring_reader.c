@@ -51,7 +51,17 @@ static void answer_ping(struct control_block *control)
         atomic_store_explicit(&control->pong, ping, memory_order_relaxed);
 }
 
-/* Charge the wait for a call's first chunk to the rank that ended it. */
+static uint64_t sum_of_waits(const struct pipeline *pipeline)
+{
+    uint64_t sum = 0;
+
+    for (uint32_t i = 0; i < pipeline->member_count; i++)
+        if (pipeline->members[i].has_piece)
+            sum += pipeline->engine->now - pipeline->members[i].arrived;
+    return sum;
+}
+
+/* Charge all ranks' waits for a call's first chunk to the rank that ended them. */
 static void note_arrivals(struct pipeline *pipeline, struct member *latest, bool complete)
 {
     uint64_t now = pipeline->engine->now;
@@ -62,7 +72,7 @@ static void note_arrivals(struct pipeline *pipeline, struct member *latest, bool
         pipeline->first_arrival = now;
     if (complete && pipeline->first_arrival != 0) {
         if (now - pipeline->first_arrival > BLAME_NS)
-            latest->control->caused_wait_ns += now - pipeline->first_arrival;
+            latest->control->caused_wait_ns += sum_of_waits(pipeline);
         pipeline->first_arrival = 0;
     }
 }
@@ -122,6 +132,7 @@ int ring_reader_poll(struct pipeline *pipeline, bool *moved, struct error *err)
                 return error_set(err, -EINVAL, "rank %u posted an invalid request", member->rank);
             member->has_piece = true;
             member->seeking = false;
+            member->arrived = pipeline->engine->now;
             latest = member;
         }
         complete &= member->has_piece;

@@ -67,6 +67,8 @@ struct survey claims_survey(struct cail_group *group, uint64_t word)
         survey.all_posted &= posted;
         if (posted)
             note_piece(&survey, request, &member->piece, position);
+        else if (!awaits)
+            survey.absent = member->control;
     }
     /* After a commit, the pieces may have been torn. */
     if (progress_position(group_progress(group)) != position)

@@ -11,7 +11,8 @@
 
 /* Where the ranks stand with the first request, at the word's position. */
 struct survey {
-    size_t offset, length; /* in every block: where that is, and how much all have posted */
+    size_t offset, length;        /* in every block: where that is, and how much all have posted */
+    struct control_block *absent; /* of the first rank found not to have come, or NULL */
     bool all_await;
     bool all_came; /* each awaits it or has posted it */
     bool all_posted;

@@ -69,7 +69,7 @@ static bool claim(struct cail_group *group, uint64_t word, enum visit visit,
 /* Post, and do this rank's part in the work on the first request. The group has not stopped. */
 static bool take_part(struct cail_group *group, uint64_t word, enum visit visit)
 {
-    const struct cail_request *first = STAILQ_FIRST(&group->requests);
+    struct cail_request *first = STAILQ_FIRST(&group->requests);
 
     /* The daemon is about to stop the group. */
     if (word & PROGRESS_SPOILED)
@@ -80,6 +80,7 @@ static bool take_part(struct cail_group *group, uint64_t word, enum visit visit)
         return pieces_post(group, visit, first->awaited);
 
     const struct survey survey = claims_survey(group, word);
+    takeover_await_rank(first, survey.absent);
     const bool may_take_over = first->awaited && takeover_is_possible(first, survey.offset);
     /* What is staged already is quicker to finish than to copy again. */
     if (may_take_over && survey.all_await && visit == VISIT_WAIT &&
@@ -238,6 +239,7 @@ static void enqueue(struct cail_request *request, struct cail_group *group,
     request->chunk = request->posted = request->finished = 0;
     request->copy_failed = false;
     request->exit_deadline = 0;
+    request->absent = NULL;
     request->result = -EINPROGRESS;
 
     request->listed = request->awaited = request->no_takeover = request->overwritten = false;

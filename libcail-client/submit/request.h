@@ -29,6 +29,9 @@ struct cail_request {
     bool overwritten; /* in part, by one that failed */
     uint64_t started; /* clock_now(), if it could be lazy; else 0 */
 
+    struct control_block *absent; /* see takeover_await_rank() */
+    uint64_t absent_since;
+
     int result; /* -EINPROGRESS at first */
     struct cail_failure failure;
 };

@@ -63,6 +63,18 @@ void takeover_await(struct cail_request *request)
                               request->operation.size * group->local_size);
 }
 
+void takeover_await_rank(struct cail_request *request, struct control_block *absent)
+{
+    if (absent == request->absent || !request->awaited || request->posted > 0)
+        return;
+
+    const uint64_t now = clock_now();
+    if (request->absent && now - request->absent_since > BLAME_NS)
+        request->absent->caused_wait_ns += now - request->absent_since;
+    request->absent = absent;
+    request->absent_since = now;
+}
+
 void takeover_forget(struct cail_request *request)
 {
     if (request->awaited)
@@ -101,6 +113,7 @@ bool takeover_run(struct cail_request *request, uint64_t word, size_t offset)
     const uint64_t position = progress_position(word), taken = word | HOLDER_TAKEOVER;
     const uint32_t offer_sequence = group->sequence + 1;
 
+    takeover_await_rank(request, NULL);
     /* If all tried, they would queue for the cache line. */
     if (word != taken && group->local_rank != 0 && leader->progress_sleepers == 0)
         return false;

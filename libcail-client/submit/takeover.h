@@ -17,6 +17,12 @@ void takeover_predict(struct cail_request *request);
 /* Tell the other ranks that this one waits for @request. */
 void takeover_await(struct cail_request *request);
 
+/*
+ * Note the rank that @request now waits for, or NULL, and charge the wait so far to the one before.
+ * This does nothing once a piece is posted, as the daemon then sees who comes last.
+ */
+void takeover_await_rank(struct cail_request *request, struct control_block *absent);
+
 /* When @request has finished. */
 void takeover_forget(struct cail_request *request);
 

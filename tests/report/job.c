@@ -4,6 +4,7 @@
  */
 #include <dlfcn.h>
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,6 +109,31 @@ SITE late_start(void)
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         check_sum(LARGE, round);
     }
+}
+
+static void late_requests(int count, bool polls)
+{
+    for (int round = 0; round < 10 * ROUNDS; round++) {
+        MPI_Request request;
+
+        fill(count, round);
+        oversleep(DELAY_US / 10);
+        MPI_Iallreduce(input, output, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+        for (int done = 0; polls && !done;)
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        check_sum(count, round);
+    }
+}
+
+static void awaited(void)
+{
+    late_requests(LARGE, false);
+}
+
+static void polled(void)
+{
+    late_requests(LARGE, true);
 }
 
 /* Its ranks are in reverse, and free it without having compared their arrivals. */
@@ -272,6 +298,8 @@ int main(int argc, char **argv)
         { "small", small },
         { "reduce", late_reduce },
         { "nonblocking", late_start },
+        { "awaited", awaited },
+        { "polled", polled },
         { "freed", freed },
         { "until_stopped", until_stopped },
         { "slow_after_quick", slow_after_quick },

@@ -211,6 +211,27 @@ has_waited() { cailctl jobs --json | jq -e '.jobs[0] | .wall_seconds > 1 and .wa
     report ".jobs[0].wait_seconds > 0.2 * $(<slept)" true
 }
 
+@test "with no report, a rank is named that is late only for non-blocking calls" {
+    local id=0 ranks job_case
+    start_daemon
+    for ranks in 2 4; do
+        for job_case in awaited polled; do
+            SLURM_JOB_ID=$((++id)) mpi_run "$ranks" "$JOB" "$job_case" 1 >slept 2>errors
+            cailctl jobs "$id" --json >report.json
+            report '.jobs[0] | [.calls, .latest.rank]' "[$((40 * ranks)),1]"
+            report ".jobs[0].latest.caused_wait_seconds / $(<slept) | . > 0.6 and . < 1.4" true
+        done
+    done
+}
+
+@test "and between nodes, by the daemon of its own node" {
+    start_cluster 2
+    SLURM_JOB_ID=1 CAIL_MIN_MSG_SIZE=0 cluster_run 5 0,0,1,1,1 "$JOB" awaited 3 >slept 2>errors
+    on_node 1 cailctl jobs 1 --json >report.json
+    report '.jobs[0] | [.calls, .latest.rank]' '[120,3]'
+    report ".jobs[0].latest.caused_wait_seconds / $(<slept) | . > 0.6 and . < 1.4" true
+}
+
 @test "the timing of quick calls makes few allreduces of its own" {
     start_daemon
     count_native_calls
