@@ -8,6 +8,11 @@
 struct job;
 struct membership;
 
+/* How long the other ranks of this node have waited for a process, in offloaded calls. */
+struct caused_wait {
+    uint64_t all_ns, each_ns; /* together, and on average */
+};
+
 struct client {
     LIST_ENTRY(client) link; /* while it is connected */
     struct daemon *daemon;
@@ -35,7 +40,7 @@ struct client {
     size_t control_block_capacity;
     /* A process is named by its rank in its largest group, which is usually the world. */
     uint32_t rank, largest_group;
-    uint64_t caused_wait_ns; /* in groups that are over */
+    struct caused_wait caused_wait; /* in groups that are over */
 };
 
 /* Both take @fd. */

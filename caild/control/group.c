@@ -6,11 +6,19 @@
 
 #include "proto/sizes.h"
 
+void membership_add_caused_wait(const struct membership *member, struct caused_wait *sum)
+{
+    const uint64_t ns = membership_control_block(member)->caused_wait_ns;
+
+    sum->all_ns += ns;
+    sum->each_ns += ns / max_size(member->group->member_count - 1, 1);
+}
+
 static void release_member(struct membership *member)
 {
     struct client *client = member->client;
 
-    client->caused_wait_ns += membership_control_block(member)->caused_wait_ns;
+    membership_add_caused_wait(member, &client->caused_wait);
     membership_control_block(member)->released = 1;
     client->control_blocks[member->control] = NULL;
     client->user->memberships--;

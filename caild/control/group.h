@@ -70,6 +70,8 @@ static inline struct control_block *membership_control_block(const struct member
     return segment_control_block(&member->client->memory.shared.segment, member->control);
 }
 
+void membership_add_caused_wait(const struct membership *member, struct caused_wait *sum);
+
 /* Between group.c and join.c. */
 void group_close_to_joiners(struct group *group);
 void group_free(struct group *group);

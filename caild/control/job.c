@@ -9,6 +9,10 @@
 #include "caild/control/history.h"
 #include "caild/control/report.h"
 
+/* Some rank is the last of every node. Up to this part of a job's time, that is no sign of a fault.
+ */
+#define JITTER_DIVISOR 100
+
 static void add_latest(struct late_process *latest, const struct client *client)
 {
     const struct latest_rank *told = &segment_header(&client->memory.shared.segment)->latest;
@@ -31,7 +35,7 @@ static void find_latest(struct late_process *latest, const struct client *client
 static void add_counts(struct job_totals *totals, const struct client *client)
 {
     struct counters counters = { 0 };
-    uint64_t caused_wait_ns = client->caused_wait_ns;
+    struct caused_wait caused = client->caused_wait;
 
     counters_add(&counters, segment_header(&client->memory.shared.segment)->counters);
     for (size_t c = 0; c < CAIL_COLLECTIVE_COUNT; c++) {
@@ -49,10 +53,12 @@ static void add_counts(struct job_totals *totals, const struct client *client)
     for (size_t control = 0; control < client->control_block_capacity; control++) {
         const struct membership *member = client->control_blocks[control];
         if (member)
-            caused_wait_ns += membership_control_block(member)->caused_wait_ns;
+            membership_add_caused_wait(member, &caused);
     }
-    if (caused_wait_ns > totals->slowest.caused_wait_ns)
-        totals->slowest = (struct late_process){ caused_wait_ns, client->rank, client->pid };
+    if (caused.all_ns > totals->slowest.caused_wait_ns)
+        totals->slowest = (struct late_process){ caused.all_ns, client->rank, client->pid };
+    if (caused.each_ns > totals->laggard.caused_wait_ns)
+        totals->laggard = (struct late_process){ caused.each_ns, client->rank, client->pid };
     totals->wait_ns += counters.wait_ns;
     totals->transfer_ns += counters.transfer_ns;
     add_latest(&totals->latest, client);
@@ -85,12 +91,17 @@ void job_sum(const struct job *job, struct job_totals *ret_totals)
     LIST_FOREACH(client, &job->clients, job_link)
         find_latest(&ret_totals->latest, client);
 
-    /* Both are needed: the control blocks' caused_wait_ns grows during a stall, and without the
-     * ranks' timing. Only that timing sees native calls, and names ranks on other nodes. */
+    /* Both are needed: the control blocks' caused_wait_ns grows during a stall, in non-blocking
+     * calls, and without the ranks' timing. Only that timing sees native calls, and names ranks on
+     * other nodes. */
     struct late_process *slowest = &ret_totals->slowest, *latest = &ret_totals->latest;
-    const uint64_t each_waited_ns = slowest->caused_wait_ns / max_size(job->most_ranks - 1, 1);
-    if (each_waited_ns > latest->caused_wait_ns)
-        *latest = (struct late_process){ each_waited_ns, slowest->rank, slowest->pid };
+    struct late_process laggard = ret_totals->laggard;
+    const uint64_t age_ns = clock_now() - job->started;
+
+    /* Waits in several groups may have overlapped. */
+    laggard.caused_wait_ns = min_size(laggard.caused_wait_ns, age_ns);
+    if (laggard.caused_wait_ns > max_size(latest->caused_wait_ns, age_ns / JITTER_DIVISOR))
+        *latest = laggard;
     else if (latest->pid != 0 && latest->caused_wait_ns > slowest->caused_wait_ns)
         *slowest = *latest;
 }

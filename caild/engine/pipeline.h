@@ -29,7 +29,7 @@ struct member {
     bool seeking; /* @head is out of date */
     bool has_piece;
     struct descriptor piece; /* checked, and not yet all in chunks */
-    uint64_t arrived;        /* when @piece was taken */
+    uint64_t taken;          /* when @piece was */
 };
 
 enum pipeline_state {

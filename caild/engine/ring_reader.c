@@ -51,18 +51,33 @@ static void answer_ping(struct control_block *control)
         atomic_store_explicit(&control->pong, ping, memory_order_relaxed);
 }
 
-static uint64_t sum_of_waits(const struct pipeline *pipeline)
+/* A rank that waits for its call may hold its piece back until all have come. */
+static uint64_t arrival_of(const struct member *member)
 {
-    uint64_t sum = 0;
+    const uint64_t since = member->control->waiting_since;
 
-    for (uint32_t i = 0; i < pipeline->member_count; i++)
-        if (pipeline->members[i].has_piece)
-            sum += pipeline->engine->now - pipeline->members[i].arrived;
-    return sum;
+    return since != 0 && since < member->taken ? since : member->taken;
 }
 
-/* Charge all ranks' waits for a call's first chunk to the rank that ended them. */
-static void note_arrivals(struct pipeline *pipeline, struct member *latest, bool complete)
+/* Ranks that await the call charge their own waits: see takeover_await_rank(). */
+static void charge_latest(const struct pipeline *pipeline)
+{
+    const struct member *latest = pipeline->members, *end = latest + pipeline->member_count;
+    uint64_t waits = 0;
+
+    for (const struct member *each = pipeline->members; each < end; each++)
+        if (arrival_of(each) > arrival_of(latest))
+            latest = each;
+
+    const uint64_t last = arrival_of(latest);
+    for (const struct member *each = pipeline->members; each < end; each++)
+        if (each->control->awaited <= pipeline->cut && each->taken + BLAME_NS < last)
+            waits += last - each->taken;
+    latest->control->caused_wait_ns += waits;
+}
+
+/* Of a call's first chunk. */
+static void note_arrivals(struct pipeline *pipeline, bool complete)
 {
     uint64_t now = pipeline->engine->now;
 
@@ -72,7 +87,7 @@ static void note_arrivals(struct pipeline *pipeline, struct member *latest, bool
         pipeline->first_arrival = now;
     if (complete && pipeline->first_arrival != 0) {
         if (now - pipeline->first_arrival > BLAME_NS)
-            latest->control->caused_wait_ns += sum_of_waits(pipeline);
+            charge_latest(pipeline);
         pipeline->first_arrival = 0;
     }
 }
@@ -121,8 +136,7 @@ void ring_reader_seek(struct pipeline *pipeline, uint64_t position)
 
 int ring_reader_poll(struct pipeline *pipeline, bool *moved, struct error *err)
 {
-    struct member *latest = NULL;
-    bool complete = true;
+    bool complete = true, took = false;
 
     for (uint32_t i = 0; i < pipeline->member_count; i++) {
         struct member *member = &pipeline->members[i];
@@ -132,15 +146,15 @@ int ring_reader_poll(struct pipeline *pipeline, bool *moved, struct error *err)
                 return error_set(err, -EINVAL, "rank %u posted an invalid request", member->rank);
             member->has_piece = true;
             member->seeking = false;
-            member->arrived = pipeline->engine->now;
-            latest = member;
+            member->taken = pipeline->engine->now;
+            took = true;
         }
         complete &= member->has_piece;
     }
 
     complete |= pipeline->members[0].has_piece && pipeline->members[0].piece.window.bytes > 0;
-    if (latest) {
-        note_arrivals(pipeline, latest, complete);
+    if (took) {
+        note_arrivals(pipeline, complete);
         *moved = true;
     }
     return complete ? agree_on_call(pipeline, err) : 0;

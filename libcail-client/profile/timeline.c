@@ -280,7 +280,7 @@ void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed
     pthread_mutex_lock(&totals.lock);
     const bool has_room = timeline->count < TIMELINE_CALLS_MAX;
     *ret_request = (struct cail_timed_request){
-        timeline, has_room ? timeline->first + timeline->count : UINT64_MAX, timed.row
+        timeline, has_room ? timeline->first + timeline->count : UINT64_MAX, timed.row, false
     };
     timeline->one_node = call->one_node;
     timeline->shared = true;
@@ -297,14 +297,20 @@ static struct timed_call *call_of(const struct cail_timed_request *request)
     return index < stored(request->timeline) ? &request->timeline->calls[index] : NULL;
 }
 
-/* The program's time in a call is taken to be one stretch, which ends now. */
-void cail_timed_request_block(const struct cail_timed_request *request, uint64_t began)
+/*
+ * The program's time in a call is taken to be one stretch, which ends now. A rank arrives with its
+ * first test or wait: its data may not move before that, and it has no use for the result.
+ */
+void cail_timed_request_block(struct cail_timed_request *request, uint64_t began)
 {
     const int64_t ticks = (int64_t)clock_ticks_since(began);
 
     pthread_mutex_lock(&totals.lock);
     struct timed_call *call = call_of(request);
     if (call) {
+        if (!request->tested)
+            call->began = (int64_t)began - call->blocked;
+        request->tested = true;
         call->away = (int64_t)began - call->began - call->blocked;
         call->blocked += ticks;
     } else {

@@ -65,18 +65,22 @@ void takeover_await(struct cail_request *request)
 
 void takeover_await_rank(struct cail_request *request, struct control_block *absent)
 {
-    if (absent == request->absent || !request->awaited || request->posted > 0)
+    if (!request->awaited)
         return;
+    if (absent && !request->absent) {
+        request->absent_since = clock_now();
+    } else if (!absent && request->absent) {
+        const uint64_t waited = clock_now() - request->absent_since;
 
-    const uint64_t now = clock_now();
-    if (request->absent && now - request->absent_since > BLAME_NS)
-        request->absent->caused_wait_ns += now - request->absent_since;
+        if (waited > BLAME_NS)
+            request->absent->caused_wait_ns += waited;
+    }
     request->absent = absent;
-    request->absent_since = now;
 }
 
 void takeover_forget(struct cail_request *request)
 {
+    takeover_await_rank(request, NULL);
     if (request->awaited)
         atomic_store_explicit(&request->group->control->waiting_since, 0, memory_order_relaxed);
     note_overlap(request, true);

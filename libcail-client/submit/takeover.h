@@ -18,8 +18,8 @@ void takeover_predict(struct cail_request *request);
 void takeover_await(struct cail_request *request);
 
 /*
- * Note the rank that @request now waits for, or NULL, and charge the wait so far to the one before.
- * This does nothing once a piece is posted, as the daemon then sees who comes last.
+ * Note a rank that has not come to @request, or NULL if all have. The last such rank is charged
+ * with the whole wait. The daemon cannot do that, as it may never see a piece of the call.
  */
 void takeover_await_rank(struct cail_request *request, struct control_block *absent);
 

@@ -111,29 +111,100 @@ SITE late_start(void)
     }
 }
 
-static void late_requests(int count, bool polls)
-{
-    for (int round = 0; round < 10 * ROUNDS; round++) {
-        MPI_Request request;
+#define REQUESTS_MAX 3
 
-        fill(count, round);
+/* How a rank makes its non-blocking calls. */
+struct habit {
+    bool polls;
+    bool shares_memory;
+    useconds_t before_start, before_wait;
+};
+
+/* One call at a time on each of @comms. All of them include rank 0. */
+static void late_requests(struct habit habit, const MPI_Comm *comms, int comm_count)
+{
+    static int ordinary[REQUESTS_MAX * LARGE];
+    MPI_Request requests[REQUESTS_MAX];
+    int *sums = ordinary;
+
+    if (habit.shares_memory)
+        MPI_Alloc_mem(sizeof(ordinary), MPI_INFO_NULL, &sums);
+    for (int round = 0; round < 10 * ROUNDS; round++) {
+        for (int i = 0; i < comm_count * LARGE; i++)
+            sums[i] = rank + i + round;
+        usleep(habit.before_start);
         oversleep(DELAY_US / 10);
-        MPI_Iallreduce(input, output, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
-        for (int done = 0; polls && !done;)
-            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
-        check_sum(count, round);
+        for (int i = 0; i < comm_count; i++)
+            MPI_Iallreduce(MPI_IN_PLACE, sums + (size_t)i * LARGE, LARGE, MPI_INT, MPI_MIN,
+                           comms[i], &requests[i]);
+        usleep(habit.before_wait);
+        for (int done = 0; habit.polls && !done;)
+            MPI_Testall(comm_count, requests, &done, MPI_STATUSES_IGNORE);
+        MPI_Waitall(comm_count, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < comm_count * LARGE; i++)
+            if (sums[i] != i + round)
+                MPI_Abort(MPI_COMM_WORLD, 1);
     }
+    if (habit.shares_memory)
+        MPI_Free_mem(sums);
+}
+
+static void late_in_world(struct habit habit)
+{
+    late_requests(habit, &(MPI_Comm){ MPI_COMM_WORLD }, 1);
 }
 
 static void awaited(void)
 {
-    late_requests(LARGE, false);
+    late_in_world((struct habit){ 0 });
 }
 
 static void polled(void)
 {
-    late_requests(LARGE, true);
+    late_in_world((struct habit){ .polls = true });
+}
+
+static void some_poll(void)
+{
+    late_in_world((struct habit){ .polls = rank % 2 == 0 });
+}
+
+static void others_share_memory(void)
+{
+    late_in_world((struct habit){ .shares_memory = rank != late_rank });
+}
+
+static void first_is_less_late(void)
+{
+    late_in_world((struct habit){ .before_start = rank == 0 ? DELAY_US / 15 : 0 });
+}
+
+static void overlapped(void)
+{
+    late_in_world((struct habit){ .before_wait = DELAY_US / 10 });
+}
+
+static void in_a_pair(void)
+{
+    const bool is_in = rank == 0 || rank == late_rank;
+    MPI_Comm pair;
+
+    punctual_sum(MPI_COMM_WORLD, LARGE, 0);
+    MPI_Comm_split(MPI_COMM_WORLD, is_in, rank, &pair);
+    if (is_in)
+        late_requests((struct habit){ 0 }, &pair, 1);
+    MPI_Comm_free(&pair);
+}
+
+static void in_several(void)
+{
+    MPI_Comm comms[REQUESTS_MAX];
+
+    for (int i = 0; i < REQUESTS_MAX; i++)
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    late_requests((struct habit){ 0 }, comms, REQUESTS_MAX);
+    for (int i = 0; i < REQUESTS_MAX; i++)
+        MPI_Comm_free(&comms[i]);
 }
 
 /* Its ranks are in reverse, and free it without having compared their arrivals. */
@@ -300,6 +371,12 @@ int main(int argc, char **argv)
         { "nonblocking", late_start },
         { "awaited", awaited },
         { "polled", polled },
+        { "some_poll", some_poll },
+        { "others_share_memory", others_share_memory },
+        { "first_is_less_late", first_is_less_late },
+        { "overlapped", overlapped },
+        { "in_a_pair", in_a_pair },
+        { "in_several", in_several },
         { "freed", freed },
         { "until_stopped", until_stopped },
         { "slow_after_quick", slow_after_quick },

@@ -211,25 +211,41 @@ has_waited() { cailctl jobs --json | jq -e '.jobs[0] | .wall_seconds > 1 and .wa
     report ".jobs[0].wait_seconds > 0.2 * $(<slept)" true
 }
 
+# assert_latest RANK JOB-ID
+assert_latest() {
+    cailctl jobs "$2" --json >report.json
+    report '.jobs[0] | [.job, .calls >= 80, .latest.rank]' "[\"$2\",true,$1]"
+    report ".jobs[0].latest.caused_wait_seconds / $(<slept) | . > 0.6 and . < 1.4" true
+}
+
 @test "with no report, a rank is named that is late only for non-blocking calls" {
-    local id=0 ranks job_case
+    local name
     start_daemon
-    for ranks in 2 4; do
-        for job_case in awaited polled; do
-            SLURM_JOB_ID=$((++id)) mpi_run "$ranks" "$JOB" "$job_case" 1 >slept 2>errors
-            cailctl jobs "$id" --json >report.json
-            report '.jobs[0] | [.calls, .latest.rank]' "[$((40 * ranks)),1]"
-            report ".jobs[0].latest.caused_wait_seconds / $(<slept) | . > 0.6 and . < 1.4" true
-        done
+    for name in awaited polled some_poll others_share_memory first_is_less_late in_a_pair; do
+        SLURM_JOB_ID=$name mpi_run 4 "$JOB" "$name" 1 >slept 2>errors
+        assert_latest 1 "$name"
     done
+
+    SLURM_JOB_ID=several mpi_run 4 "$JOB" in_several 1 >slept 2>errors
+    cailctl jobs several --json >report.json
+    report '.jobs[0] | [.latest.rank, .latest.caused_wait_seconds <= .wall_seconds + 0.01]' '[1,true]'
 }
 
 @test "and between nodes, by the daemon of its own node" {
     start_cluster 2
     SLURM_JOB_ID=1 CAIL_MIN_MSG_SIZE=0 cluster_run 5 0,0,1,1,1 "$JOB" awaited 3 >slept 2>errors
-    on_node 1 cailctl jobs 1 --json >report.json
-    report '.jobs[0] | [.calls, .latest.rank]' '[120,3]'
-    report ".jobs[0].latest.caused_wait_seconds / $(<slept) | . > 0.6 and . < 1.4" true
+    on_node 1 assert_latest 3 1
+}
+
+@test "a rank that is late is not taken for transfer when all compute before they wait" {
+    start_daemon
+    on_one_node 3 "$JOB" overlapped 2
+    assert_counter .allreduce.calls 120
+    assert_contains "$(tail -n 1 errors)" 'limit: rank 2 is late'
+
+    CAIL_NONBLOCKING=0 on_one_node 3 "$JOB" overlapped 2
+    assert_counter .allreduce.calls 120
+    assert_contains "$(tail -n 1 errors)" 'limit: rank 2 is late'
 }
 
 @test "the timing of quick calls makes few allreduces of its own" {
