@@ -51,29 +51,43 @@ static void answer_ping(struct control_block *control)
         atomic_store_explicit(&control->pong, ping, memory_order_relaxed);
 }
 
-/* A rank that waits for its call may hold its piece back until all have come. */
-static uint64_t arrival_of(const struct member *member)
+static bool has_awaited(const struct pipeline *pipeline, const struct member *member)
 {
-    const uint64_t since = member->control->waiting_since;
-
-    return since != 0 && since < member->taken ? since : member->taken;
+    return member->control->awaited > pipeline->cut;
 }
 
-/* Ranks that await the call charge their own waits: see takeover_await_rank(). */
+static void charge(const struct member *late, const struct member *early, uint32_t ranks)
+{
+    if (late->taken > early->taken + BLAME_NS)
+        late->control->caused_wait_ns += ranks * (late->taken - early->taken);
+}
+
+/*
+ * Ranks that await the call charge their own waits: see takeover_await_rank(). They may also hold
+ * their pieces back until all have come, so of several there is no telling which came last.
+ */
 static void charge_latest(const struct pipeline *pipeline)
 {
-    const struct member *latest = pipeline->members, *end = latest + pipeline->member_count;
-    uint64_t waits = 0;
+    const struct member *end = pipeline->members + pipeline->member_count;
+    const struct member *latest = NULL, *awaiting = NULL;
+    uint32_t others = 0;
 
-    for (const struct member *each = pipeline->members; each < end; each++)
-        if (arrival_of(each) > arrival_of(latest))
+    for (const struct member *each = pipeline->members; each < end; each++) {
+        if (has_awaited(pipeline, each)) {
+            awaiting = each;
+            continue;
+        }
+        others++;
+        if (!latest || each->taken > latest->taken)
             latest = each;
-
-    const uint64_t last = arrival_of(latest);
+    }
+    if (!latest)
+        return;
     for (const struct member *each = pipeline->members; each < end; each++)
-        if (each->control->awaited <= pipeline->cut && each->taken + BLAME_NS < last)
-            waits += last - each->taken;
-    latest->control->caused_wait_ns += waits;
+        if (!has_awaited(pipeline, each))
+            charge(latest, each, 1);
+    if (awaiting && others == pipeline->member_count - 1)
+        charge(awaiting, latest, others);
 }
 
 /* Of a call's first chunk. */

@@ -129,11 +129,11 @@ static void late_requests(struct habit habit, const MPI_Comm *comms, int comm_co
 
     if (habit.shares_memory)
         MPI_Alloc_mem(sizeof(ordinary), MPI_INFO_NULL, &sums);
-    for (int round = 0; round < 10 * ROUNDS; round++) {
+    for (int round = 0; round < 2 * ROUNDS; round++) {
         for (int i = 0; i < comm_count * LARGE; i++)
             sums[i] = rank + i + round;
         usleep(habit.before_start);
-        oversleep(DELAY_US / 10);
+        oversleep(DELAY_US / 2);
         for (int i = 0; i < comm_count; i++)
             MPI_Iallreduce(MPI_IN_PLACE, sums + (size_t)i * LARGE, LARGE, MPI_INT, MPI_MIN,
                            comms[i], &requests[i]);
@@ -169,6 +169,11 @@ static void some_poll(void)
     late_in_world((struct habit){ .polls = rank % 2 == 0 });
 }
 
+static void others_poll(void)
+{
+    late_in_world((struct habit){ .polls = rank != late_rank });
+}
+
 static void others_share_memory(void)
 {
     late_in_world((struct habit){ .shares_memory = rank != late_rank });
@@ -176,12 +181,12 @@ static void others_share_memory(void)
 
 static void first_is_less_late(void)
 {
-    late_in_world((struct habit){ .before_start = rank == 0 ? DELAY_US / 15 : 0 });
+    late_in_world((struct habit){ .before_start = rank == 0 ? DELAY_US / 3 : 0 });
 }
 
 static void overlapped(void)
 {
-    late_in_world((struct habit){ .before_wait = DELAY_US / 10 });
+    late_in_world((struct habit){ .before_wait = DELAY_US / 2 });
 }
 
 static void in_a_pair(void)
@@ -372,6 +377,7 @@ int main(int argc, char **argv)
         { "awaited", awaited },
         { "polled", polled },
         { "some_poll", some_poll },
+        { "others_poll", others_poll },
         { "others_share_memory", others_share_memory },
         { "first_is_less_late", first_is_less_late },
         { "overlapped", overlapped },

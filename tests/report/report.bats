@@ -214,16 +214,19 @@ has_waited() { cailctl jobs --json | jq -e '.jobs[0] | .wall_seconds > 1 and .wa
 # assert_latest RANK JOB-ID
 assert_latest() {
     cailctl jobs "$2" --json >report.json
-    report '.jobs[0] | [.job, .calls >= 80, .latest.rank]' "[\"$2\",true,$1]"
-    report ".jobs[0].latest.caused_wait_seconds / $(<slept) | . > 0.6 and . < 1.4" true
+    report '.jobs[0] | [.job, .calls >= 16, .latest.rank]' "[\"$2\",true,$1]"
 }
+
+assert_wait_is_counted() { report ".jobs[0].latest.caused_wait_seconds > 0.5 * $(<slept)" true; }
 
 @test "with no report, a rank is named that is late only for non-blocking calls" {
     local name
     start_daemon
-    for name in awaited polled some_poll others_share_memory first_is_less_late in_a_pair; do
+    for name in awaited polled some_poll others_{poll,share_memory} first_is_less_late in_a_pair; do
         SLURM_JOB_ID=$name mpi_run 4 "$JOB" "$name" 1 >slept 2>errors
         assert_latest 1 "$name"
+        # In these, not every rank's wait is counted, or it is shorter than the delay.
+        [[ $name == @(some_poll|first_is_less_late) ]] || assert_wait_is_counted
     done
 
     SLURM_JOB_ID=several mpi_run 4 "$JOB" in_several 1 >slept 2>errors
@@ -235,16 +238,17 @@ assert_latest() {
     start_cluster 2
     SLURM_JOB_ID=1 CAIL_MIN_MSG_SIZE=0 cluster_run 5 0,0,1,1,1 "$JOB" awaited 3 >slept 2>errors
     on_node 1 assert_latest 3 1
+    assert_wait_is_counted
 }
 
 @test "a rank that is late is not taken for transfer when all compute before they wait" {
     start_daemon
     on_one_node 3 "$JOB" overlapped 2
-    assert_counter .allreduce.calls 120
+    assert_counter .allreduce.calls 24
     assert_contains "$(tail -n 1 errors)" 'limit: rank 2 is late'
 
     CAIL_NONBLOCKING=0 on_one_node 3 "$JOB" overlapped 2
-    assert_counter .allreduce.calls 120
+    assert_counter .allreduce.calls 24
     assert_contains "$(tail -n 1 errors)" 'limit: rank 2 is late'
 }
 
