@@ -24,10 +24,10 @@ tests_bench_cail_bench_LDADD = tests/bench/libdriver.la libcail-client/libcail-c
 tests_bench_cail_bench_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'$$ORIGIN/../lib'
 
 EXTRA_DIST += tools/compare tools/comparison tools/growth tools/make-peer-bundle tools/plot
-EXTRA_DIST += tools/peer-bench.c tools/prune-fatbin tools/wire-bound
+EXTRA_DIST += tools/peer-bench.c tools/prune-fatbin tools/take-figures tools/wire-bound
 EXTRA_DIST += tests/bench/bench.bats tests/bench/compare.bats tests/bench/wire-bound.bats
 EXTRA_DIST += tools/bundle.bash tools/machine.py tools/make-programs-bundle tools/whole-programs
-EXTRA_DIST += tools/whole_programs tests/bench/whole-programs.bats
+EXTRA_DIST += tools/whole_programs tests/bench/take-figures.bats tests/bench/whole-programs.bats
 
 # Built with `all`, since two areas use it. Without -rpath libtool would make only an archive.
 noinst_LTLIBRARIES += tests/bench/libcail-corrupt.la
