@@ -9,8 +9,7 @@
 #include "caild/control/history.h"
 #include "caild/control/report.h"
 
-/* Some rank is the last of every node. Up to this part of a job's time, that is no sign of a fault.
- */
+/* Some rank always comes last. Waits of up to this part of a job's time are no sign of a fault. */
 #define JITTER_DIVISOR 100
 
 static void add_latest(struct late_process *latest, const struct client *client)

@@ -212,6 +212,20 @@ static void in_several(void)
         MPI_Comm_free(&comms[i]);
 }
 
+static void late_once(void)
+{
+    MPI_Request request;
+
+    punctual_sum(MPI_COMM_WORLD, LARGE, 0);
+    fill(LARGE, 1);
+    oversleep(20000);
+    MPI_Iallreduce(input, output, LARGE, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    check_sum(LARGE, 1);
+    while (access("stop", F_OK) != 0)
+        usleep(10000);
+}
+
 /* Its ranks are in reverse, and free it without having compared their arrivals. */
 static void freed(void)
 {
@@ -383,6 +397,7 @@ int main(int argc, char **argv)
         { "overlapped", overlapped },
         { "in_a_pair", in_a_pair },
         { "in_several", in_several },
+        { "late_once", late_once },
         { "freed", freed },
         { "until_stopped", until_stopped },
         { "slow_after_quick", slow_after_quick },

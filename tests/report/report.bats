@@ -234,7 +234,19 @@ assert_wait_is_counted() { report ".jobs[0].latest.caused_wait_seconds > 0.5 * $
     report '.jobs[0] | [.latest.rank, .latest.caused_wait_seconds <= .wall_seconds + 0.01]' '[1,true]'
 }
 
-@test "and between nodes, by the daemon of its own node" {
+is_late_but_unnamed() { cailctl jobs --json | jq -e '.jobs[0] | .slowest and .latest == null'; }
+
+@test "but not once its delay is under a hundredth of the job's time" {
+    start_daemon
+    CAIL_TIMING=0 start_job mpi_run 2 "$JOB" late_once 1
+    wait_until 60 is_late_but_unnamed
+    cailctl jobs --json >report.json
+    touch stop errors
+    wait "$job"
+    report '.jobs[0] | .wall_seconds / .slowest.caused_wait_seconds > 99' true
+}
+
+@test "between nodes, such a rank is named by the daemon of its own node" {
     start_cluster 2
     SLURM_JOB_ID=1 CAIL_MIN_MSG_SIZE=0 cluster_run 5 0,0,1,1,1 "$JOB" awaited 3 >slept 2>errors
     on_node 1 assert_latest 3 1
