@@ -88,7 +88,6 @@ struct cail_timed_request {
     struct cail_timeline *timeline;
     uint64_t number;
     uint32_t row;
-    bool tested;
 };
 
 /* Add the start of one. Only for a report. */
@@ -96,7 +95,7 @@ void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed
                          struct cail_timed_request *ret_request);
 
 /* Add a test or wait that has just ended. */
-void cail_timed_request_block(struct cail_timed_request *request, uint64_t began);
+void cail_timed_request_block(const struct cail_timed_request *request, uint64_t began);
 
 /* It was started as an offloaded call, but ran natively. */
 void cail_timed_request_bypass(struct cail_timed_request *request, enum cail_bypass reason);

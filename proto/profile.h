@@ -9,7 +9,7 @@
 
 #include "cail-types.h"
 
-#define PROFILE_VERSION (1 + CAIL_COLLECTIVE_COUNT + CAIL_BYPASS_COUNT)
+#define PROFILE_VERSION (2 + CAIL_COLLECTIVE_COUNT + CAIL_BYPASS_COUNT)
 #define PROFILE_ROWS_MAX 8192
 #define PROFILE_LATE_RANKS_MAX 64
 #define TIMELINE_CALLS_MAX 1024
@@ -17,10 +17,11 @@
 /* In place of an enum cail_bypass. */
 #define OUTCOME_OFFLOADED CAIL_BYPASS_COUNT
 
-/* An arrival is a time with the rank below it, so that one maximum finds who came last, and when.
- */
+/* An arrival is a time with the rank below it, so one maximum finds who came last, and when. */
 #define ARRIVAL_RANK_BITS 20
 #define ARRIVAL_NS 8
+/* Nodes do not quite agree on the time, so an arrival may seem to follow the end that it caused. */
+#define ARRIVAL_TOLERANCE 1.125
 
 /* Times wrap after 19 hours, which mistakes the last rank of at most one call. */
 static inline int64_t arrival_of(int64_t ns, uint32_t rank)
@@ -45,9 +46,34 @@ static inline uint8_t size_class_of(uint64_t bytes)
 
 struct timed_call {
     int64_t began;   /* in ticks; in a tail, its arrival */
-    int64_t away;    /* the ticks that the program spent elsewhere, if it is non-blocking */
     int64_t blocked; /* the ticks in it */
+    /* If it is non-blocking: the ticks spent elsewhere, and those until its first test or wait. */
+    int64_t away, untested;
     uint64_t bytes : 47, synchronises : 1, row : 16;
+};
+
+/* Of one rank, or the latest of all. The two differ only in a non-blocking call. */
+struct arrivals {
+    int64_t start, first_test;
+};
+
+static inline struct arrivals arrivals_of(const struct timed_call *call, int64_t start,
+                                          double ns_per_tick)
+{
+    const uint64_t delay = (uint64_t)((double)call->untested * ns_per_tick / ARRIVAL_NS);
+
+    return (struct arrivals){ start, (int64_t)(((uint64_t)start + (delay << ARRIVAL_RANK_BITS)) &
+                                               INT64_MAX) };
+}
+
+static inline bool came_last(struct arrivals last, uint32_t rank)
+{
+    return arrival_rank(last.start) == rank || arrival_rank(last.first_test) == rank;
+}
+
+struct late_rank {
+    uint64_t rank;
+    double ns; /* for which this rank has waited for that one */
 };
 
 /* Times are in nanoseconds. */
@@ -83,23 +109,41 @@ static inline void tally_blame(struct tally *tally, uint64_t rank, double ns)
     }
 }
 
-/* Returns how long this rank waited: the part of its time in @call before the @last arrival. */
-static inline double tally_split(struct tally *tally, const struct timed_call *call,
-                                 double ns_per_tick, int64_t own, int64_t last, double share)
+/* From when the program's time in @call began, which it started at @own, until @arrival. */
+static inline double ns_until(int64_t arrival, const struct timed_call *call, int64_t own,
+                              double ns_per_tick)
+{
+    const double ns =
+        (double)((arrival >> ARRIVAL_RANK_BITS) - (own >> ARRIVAL_RANK_BITS)) * ARRIVAL_NS -
+        (double)call->away * ns_per_tick;
+
+    return ns > 0 ? ns : 0;
+}
+
+/*
+ * Waiting is a rank's time in @call before the last start. A rank's data may not move before its
+ * first test, so waiting goes on until the last of those, unless the call ended well before it.
+ * The rank that ended the longer of these two stretches is blamed.
+ */
+static inline struct late_rank tally_split(struct tally *tally, const struct timed_call *call,
+                                           double ns_per_tick, int64_t own, struct arrivals last,
+                                           double share)
 {
     const double blocked = (double)call->blocked * ns_per_tick;
-    const double early =
-        (double)((last >> ARRIVAL_RANK_BITS) - (own >> ARRIVAL_RANK_BITS)) * ARRIVAL_NS -
-        (double)call->away * ns_per_tick;
-    const double wait = early < 0 ? 0 : early < blocked ? early : blocked;
+    const double to_start = ns_until(last.start, call, own, ns_per_tick);
+    const double to_test = ns_until(last.first_test, call, own, ns_per_tick);
+    const double early = to_test < blocked * ARRIVAL_TOLERANCE ? to_test : to_start;
+    const struct late_rank late = { arrival_rank(early > 2 * to_start ? last.first_test
+                                                                      : last.start),
+                                    early < blocked ? early : blocked };
 
     tally->split_calls++;
     tally->distinct_calls += share;
-    tally->wait += wait;
-    tally->transfer += blocked - wait;
-    tally->transfer_squares += (blocked - wait) * (blocked - wait);
-    tally_blame(tally, arrival_rank(last), wait);
-    return wait;
+    tally->wait += late.ns;
+    tally->transfer += blocked - late.ns;
+    tally->transfer_squares += (blocked - late.ns) * (blocked - late.ns);
+    tally_blame(tally, late.rank, late.ns);
+    return late;
 }
 
 struct profile_header {
@@ -129,11 +173,6 @@ struct profile_row {
     struct tally tally;
     char variable[48]; /* that would offload them; may be empty */
     uint64_t limit;
-};
-
-struct late_rank {
-    uint64_t rank;
-    double ns; /* for which this rank has waited for that one */
 };
 
 /* The last calls of a timeline, which its ranks have not compared. Their rows count them. */

@@ -17,7 +17,7 @@
 #include "shim/route/settings.h"
 
 /* Covers the native collectives that shims make among themselves, and which calls make them. */
-#define SHIM_VERSION ((int)(10 + MPI_FUNCTION_COUNT + TUNING_FIELDS))
+#define SHIM_VERSION ((int)(11 + MPI_FUNCTION_COUNT + TUNING_FIELDS))
 
 atomic_bool runtime_started;
 bool runtime_saw_init;

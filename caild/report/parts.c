@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "caild/report/report.h"
 #include "proto/error.h"
@@ -11,7 +12,7 @@
 struct shared_tail {
     struct profile_tail tail;
     uint32_t ranks_heard;
-    int64_t last[]; /* arrival at each call */
+    struct arrivals last[]; /* at each call */
 };
 
 struct own_tail {
@@ -82,14 +83,16 @@ static uint32_t read_row(FILE *parts, struct rows *rows)
     return key->index;
 }
 
-static struct own_tail read_tail(FILE *parts, const uint32_t *rows, uint32_t row_count)
+static struct own_tail read_tail(FILE *parts, const struct profile_header *header,
+                                 const uint32_t *rows)
 {
     struct profile_tail tail;
 
     read_items(parts, &tail, 1, sizeof(tail));
     require(tail.calls <= TIMELINE_CALLS_MAX && tail.size > 0);
 
-    struct shared_tail *shared = allocate(NULL, 1, sizeof(*shared) + tail.calls * sizeof(int64_t));
+    struct shared_tail *shared =
+        allocate(NULL, 1, sizeof(*shared) + tail.calls * sizeof(*shared->last));
     shared->tail = tail;
     shared = intern(shared, &tails_by_id, compare_tails);
     shared->ranks_heard++;
@@ -98,10 +101,13 @@ static struct own_tail read_tail(FILE *parts, const uint32_t *rows, uint32_t row
                                   allocate(NULL, tail.calls, sizeof(*own.rows)) };
     read_items(parts, own.calls, tail.calls, sizeof(*own.calls));
     for (uint32_t i = 0; i < tail.calls; i++) {
-        require(own.calls[i].row < row_count);
-        own.rows[i] = rows[own.calls[i].row];
-        if (own.calls[i].began > shared->last[i])
-            shared->last[i] = own.calls[i].began;
+        const struct timed_call *call = &own.calls[i];
+        const struct arrivals came = arrivals_of(call, call->began, header->ns_per_tick);
+
+        require(call->row < header->rows);
+        own.rows[i] = rows[call->row];
+        shared->last[i].start = MAX(shared->last[i].start, came.start);
+        shared->last[i].first_test = MAX(shared->last[i].first_test, came.first_test);
     }
     return own;
 }
@@ -117,7 +123,7 @@ static void read_part(FILE *parts, const struct profile_header *header, struct j
     read_items(parts, remainder->late, header->late_ranks, sizeof(*remainder->late));
     remainder->tails = allocate(NULL, header->tails, sizeof(*remainder->tails));
     for (uint32_t i = 0; i < header->tails; i++)
-        remainder->tails[i] = read_tail(parts, rows, header->rows);
+        remainder->tails[i] = read_tail(parts, header, rows);
 }
 
 /* How long one rank has waited for each other. */
@@ -127,14 +133,14 @@ struct waits {
     size_t count;
 };
 
-static void add_wait(const struct job *job, struct waits *waits, uint64_t rank, double ns)
+static void add_wait(const struct job *job, struct waits *waits, struct late_rank late)
 {
-    require(rank < job->size);
-    if (!(ns > 0))
+    require(late.rank < job->size);
+    if (!(late.ns > 0))
         return;
-    if (waits->ns[rank] == 0)
-        waits->ranks[waits->count++] = (uint32_t)rank;
-    waits->ns[rank] += ns;
+    if (waits->ns[late.rank] == 0)
+        waits->ranks[waits->count++] = (uint32_t)late.rank;
+    waits->ns[late.rank] += late.ns;
 }
 
 static void split_tail(struct job *job, struct profile_header *header, const struct own_tail *own,
@@ -143,13 +149,13 @@ static void split_tail(struct job *job, struct profile_header *header, const str
     const struct profile_tail *tail = &own->shared->tail;
 
     for (uint32_t i = 0; own->shared->ranks_heard == tail->size && i < tail->calls; i++) {
-        const int64_t last = own->shared->last[i];
+        const struct arrivals last = own->shared->last[i];
 
-        add_wait(job, waits, arrival_rank(last),
+        add_wait(job, waits,
                  tally_split(&job->rows.each[own->rows[i]].tally, &own->calls[i],
                              header->ns_per_tick, own->calls[i].began, last, 1.0 / tail->size));
         header->split_calls += tail->size > 1;
-        header->calls_last += tail->size > 1 && arrival_rank(last) == header->rank;
+        header->calls_last += tail->size > 1 && came_last(last, header->rank);
     }
 }
 
@@ -157,7 +163,7 @@ static void finish_part(struct job *job, struct profile_header *header, struct r
                         struct waits *waits)
 {
     for (uint32_t i = 0; i < header->late_ranks; i++)
-        add_wait(job, waits, remainder->late[i].rank, remainder->late[i].ns);
+        add_wait(job, waits, remainder->late[i]);
     for (uint32_t i = 0; i < header->tails; i++) {
         split_tail(job, header, &remainder->tails[i], waits);
         free(remainder->tails[i].calls);

@@ -27,6 +27,7 @@
 enum {
     WORD_ELAPSED,
     WORD_INCOMPLETE,
+    WORD_HAS_REQUESTS,
     WORD_LATEST,
     WORD_COUNT,
     WORD_NEGATED_COUNT,
@@ -89,9 +90,13 @@ static void note_late(uint64_t rank, double ns)
         totals.latest = (struct late_rank){ rank, ns };
 }
 
-/* Move the calls to the totals. Each stands for @weight. Without @last they are only counted. */
-static void empty(struct cail_timeline *timeline, const int64_t *own, const int64_t *last,
-                  double weight)
+/* The arrivals at each of a timeline's calls. */
+struct comparison {
+    const int64_t *own_start, *last_start, *last_test;
+};
+
+/* Move the calls to the totals. Each stands for @weight. Without @found they are only counted. */
+static void empty(struct cail_timeline *timeline, const struct comparison *found, double weight)
 {
     const double ns_per_tick = clock_ns_per_tick(totals.started), share = 1.0 / timeline->spec.size;
     double waited = 0, blocked = 0;
@@ -101,16 +106,19 @@ static void empty(struct cail_timeline *timeline, const int64_t *own, const int6
         struct tally *tally = &totals.rows[call->row].tally;
 
         tally_count(tally, call, ns_per_tick);
-        if (!last || arrival_rank(last[i]) >= totals.size)
+        if (!found)
             continue;
-        const uint32_t rank = arrival_rank(last[i]);
-        const double wait = tally_split(tally, call, ns_per_tick, own[i], last[i], share);
-        waited += wait;
+        const struct arrivals last = { found->last_start[i], found->last_test[i] };
+        if (arrival_rank(last.start) >= totals.size || arrival_rank(last.first_test) >= totals.size)
+            continue;
+        const struct late_rank late =
+            tally_split(tally, call, ns_per_tick, found->own_start[i], last, share);
+        waited += late.ns;
         blocked += (double)call->blocked;
-        note_late(rank, totals.waited_for[rank] += wait * weight);
-        totals.calls_last += rank == totals.rank && share < 1;
+        note_late(late.rank, totals.waited_for[late.rank] += late.ns * weight);
+        totals.calls_last += came_last(last, totals.rank) && share < 1;
     }
-    totals.split_calls += last && share < 1 ? timeline->count : 0;
+    totals.split_calls += found && share < 1 ? timeline->count : 0;
     totals.wait += waited * weight;
     totals.transfer +=
         blocked * ns_per_tick > waited ? (blocked * ns_per_tick - waited) * weight : 0;
@@ -126,7 +134,7 @@ static void release(struct cail_timeline *timeline)
     if (timeline->count > 0 && !totals_are_sampled() && !timeline->incomplete &&
         call_bytes < CALL_BYTES_BUDGET / 2)
         return;
-    empty(timeline, NULL, NULL, 0);
+    empty(timeline, NULL, 0);
     call_bytes -= timeline->capacity * sizeof(struct timed_call);
     LIST_REMOVE(timeline, link);
     free(timeline->calls);
@@ -158,15 +166,30 @@ static void plan_next(struct cail_timeline *timeline, uint64_t elapsed_ns, uint6
     timeline->steps = 0;
 }
 
+/* @ret_last gets the last start of each call and then, @with_tests, its last first test. */
+static int find_last(const struct cail_timeline *timeline, bool with_tests, int64_t *ret_own,
+                     int64_t *ret_last)
+{
+    const size_t count = timeline->count;
+    const double ns_per_tick = clock_ns_per_tick(timeline->opened);
+
+    timeline_arrivals(timeline, ret_own);
+    memcpy(ret_last, ret_own, count * sizeof(*ret_last));
+    for (size_t i = 0; with_tests && i < count; i++)
+        ret_last[count + i] = arrivals_of(&timeline->calls[i], ret_own[i], ns_per_tick).first_test;
+    return timeline->spec.maximum(ret_last, with_tests ? 2 * count : count, timeline->spec.arg);
+}
+
 __attribute__((noinline)) static unsigned compare(struct cail_timeline *timeline,
                                                   struct cail_client *client)
 {
     const struct cail_timeline_spec *spec = &timeline->spec;
     const uint32_t count = timeline->count;
     const double steps = (double)timeline->steps;
-    int64_t own[count], last[count];
+    int64_t own[count], last[2 * count];
     int64_t words[WORDS] = { [WORD_ELAPSED] = (int64_t)(clock_now() - timeline->opened.ns),
                              [WORD_INCOMPLETE] = timeline->incomplete,
+                             [WORD_HAS_REQUESTS] = timeline->shared,
                              [WORD_COUNT] = count,
                              [WORD_NEGATED_COUNT] = -(int64_t)count };
 
@@ -175,17 +198,16 @@ __attribute__((noinline)) static unsigned compare(struct cail_timeline *timeline
         (int64_t)(totals.latest.ns / NS_PER_US) << ARRIVAL_RANK_BITS | (int64_t)totals.latest.rank;
     pthread_mutex_unlock(&totals.lock);
 
-    bool splits = spec->maximum(words, WORDS, spec->arg) == 0 && !words[WORD_INCOMPLETE] &&
-                  words[WORD_COUNT] == -words[WORD_NEGATED_COUNT];
-    if (splits) {
-        timeline_arrivals(timeline, own);
-        splits = spec->maximum(memcpy(last, own, sizeof(own)), count, spec->arg) == 0;
-    }
+    const bool splits = spec->maximum(words, WORDS, spec->arg) == 0 && !words[WORD_INCOMPLETE] &&
+                        words[WORD_COUNT] == -words[WORD_NEGATED_COUNT] &&
+                        find_last(timeline, words[WORD_HAS_REQUESTS], own, last) == 0;
+    const struct comparison found = { own, last, words[WORD_HAS_REQUESTS] ? last + count : last };
+
     timeline->opened = clock_instant();
     plan_next(timeline, (uint64_t)words[WORD_ELAPSED], (uint64_t)words[WORD_COUNT]);
 
     pthread_mutex_lock(&totals.lock);
-    empty(timeline, own, splits ? last : NULL, 1 + timeline->left_out / steps);
+    empty(timeline, splits ? &found : NULL, 1 + timeline->left_out / steps);
     /* That is how a late rank, and so its daemon, learns of it. */
     note_late(arrival_rank(words[WORD_LATEST]),
               (double)(words[WORD_LATEST] >> ARRIVAL_RANK_BITS) * NS_PER_US);
@@ -280,7 +302,7 @@ void cail_timeline_start(struct cail_timeline *timeline, const struct cail_timed
     pthread_mutex_lock(&totals.lock);
     const bool has_room = timeline->count < TIMELINE_CALLS_MAX;
     *ret_request = (struct cail_timed_request){
-        timeline, has_room ? timeline->first + timeline->count : UINT64_MAX, timed.row, false
+        timeline, has_room ? timeline->first + timeline->count : UINT64_MAX, timed.row
     };
     timeline->one_node = call->one_node;
     timeline->shared = true;
@@ -297,20 +319,15 @@ static struct timed_call *call_of(const struct cail_timed_request *request)
     return index < stored(request->timeline) ? &request->timeline->calls[index] : NULL;
 }
 
-/*
- * The program's time in a call is taken to be one stretch, which ends now. A rank arrives with its
- * first test or wait: its data may not move before that, and it has no use for the result.
- */
-void cail_timed_request_block(struct cail_timed_request *request, uint64_t began)
+/* The program's time in a call is taken to be one stretch, which ends now. */
+void cail_timed_request_block(const struct cail_timed_request *request, uint64_t began)
 {
     const int64_t ticks = (int64_t)clock_ticks_since(began);
 
     pthread_mutex_lock(&totals.lock);
     struct timed_call *call = call_of(request);
     if (call) {
-        if (!request->tested)
-            call->began = (int64_t)began - call->blocked;
-        request->tested = true;
+        call->untested = call->untested ?: (int64_t)began - call->began;
         call->away = (int64_t)began - call->began - call->blocked;
         call->blocked += ticks;
     } else {
