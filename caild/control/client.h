@@ -10,7 +10,8 @@ struct membership;
 
 /* How long the other ranks of this node have waited for a process, in offloaded calls. */
 struct caused_wait {
-    uint64_t all_ns, each_ns; /* together, and on average */
+    uint64_t mean_ns;
+    uint64_t slowest_ns; /* as scripts know it: the sum in assisted calls, the mean in others */
 };
 
 struct client {

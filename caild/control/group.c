@@ -8,10 +8,12 @@
 
 void membership_add_caused_wait(const struct membership *member, struct caused_wait *sum)
 {
-    const uint64_t ns = membership_control_block(member)->caused_wait_ns;
+    const struct control_block *control = membership_control_block(member);
+    const uint64_t others = max_size(member->group->member_count - 1, 1);
+    const uint64_t ns = control->caused_wait_ns, ring_ns = control->caused_ring_wait_ns;
 
-    sum->all_ns += ns;
-    sum->each_ns += ns / max_size(member->group->member_count - 1, 1);
+    sum->slowest_ns += ns + ring_ns / others;
+    sum->mean_ns += (ns + ring_ns) / others;
 }
 
 static void release_member(struct membership *member)

@@ -54,10 +54,10 @@ static void add_counts(struct job_totals *totals, const struct client *client)
         if (member)
             membership_add_caused_wait(member, &caused);
     }
-    if (caused.all_ns > totals->slowest.caused_wait_ns)
-        totals->slowest = (struct late_process){ caused.all_ns, client->rank, client->pid };
-    if (caused.each_ns > totals->laggard.caused_wait_ns)
-        totals->laggard = (struct late_process){ caused.each_ns, client->rank, client->pid };
+    if (caused.slowest_ns > totals->slowest.caused_wait_ns)
+        totals->slowest = (struct late_process){ caused.slowest_ns, client->rank, client->pid };
+    if (caused.mean_ns > totals->laggard.caused_wait_ns)
+        totals->laggard = (struct late_process){ caused.mean_ns, client->rank, client->pid };
     totals->wait_ns += counters.wait_ns;
     totals->transfer_ns += counters.transfer_ns;
     add_latest(&totals->latest, client);
@@ -90,9 +90,8 @@ void job_sum(const struct job *job, struct job_totals *ret_totals)
     LIST_FOREACH(client, &job->clients, job_link)
         find_latest(&ret_totals->latest, client);
 
-    /* Both are needed: the control blocks' caused_wait_ns grows during a stall, in non-blocking
-     * calls, and without the ranks' timing. Only that timing sees native calls, and names ranks on
-     * other nodes. */
+    /* Both are needed: the control blocks' counts grow during a stall, in non-blocking calls, and
+     * without the ranks' timing. Only that timing sees native calls, and ranks on other nodes. */
     struct late_process *slowest = &ret_totals->slowest, *latest = &ret_totals->latest;
     struct late_process laggard = ret_totals->laggard;
     const uint64_t age_ns = clock_now() - job->started;

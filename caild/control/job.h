@@ -20,7 +20,7 @@ struct late_process {
 struct job_totals {
     struct collective_totals collectives[CAIL_COLLECTIVE_COUNT];
     uint64_t wait_ns, transfer_ns;
-    struct late_process slowest; /* of these ranks, by all waits for it in offloaded calls */
+    struct late_process slowest; /* of these ranks, by the waits for it in offloaded calls */
     struct late_process laggard; /* the same, by the mean wait of the others */
     struct late_process latest;  /* of the whole job, by one rank's waits for it in any calls */
     /* What they hold now. */

@@ -56,38 +56,33 @@ static bool has_awaited(const struct pipeline *pipeline, const struct member *me
     return member->control->awaited > pipeline->cut;
 }
 
-static void charge(const struct member *late, const struct member *early, uint32_t ranks)
+/* A rank that awaits the call may hold its piece back until all have come. 0 if it is not known. */
+static uint64_t arrival(const struct pipeline *pipeline, const struct member *member)
 {
-    if (late->taken > early->taken + BLAME_NS)
-        late->control->caused_wait_ns += ranks * (late->taken - early->taken);
+    if (!has_awaited(pipeline, member))
+        return member->taken;
+    if (member->control->awaited > pipeline->cut + 1)
+        return 0;
+    return min_size(member->control->awaited_at, member->taken);
 }
 
-/*
- * Ranks that await the call charge their own waits: see takeover_await_rank(). They may also hold
- * their pieces back until all have come, so of several there is no telling which came last.
- */
+/* Ranks that await the call charge their own waits: see takeover_await_rank(). */
 static void charge_latest(const struct pipeline *pipeline)
 {
-    const struct member *end = pipeline->members + pipeline->member_count;
-    const struct member *latest = NULL, *awaiting = NULL;
-    uint32_t others = 0;
+    const struct member *end = pipeline->members + pipeline->member_count, *latest = NULL;
+    uint64_t last = 0;
 
     for (const struct member *each = pipeline->members; each < end; each++) {
-        if (has_awaited(pipeline, each)) {
-            awaiting = each;
-            continue;
-        }
-        others++;
-        if (!latest || each->taken > latest->taken)
+        const uint64_t came = arrival(pipeline, each);
+
+        if (came > last) {
+            last = came;
             latest = each;
+        }
     }
-    if (!latest)
-        return;
-    for (const struct member *each = pipeline->members; each < end; each++)
-        if (!has_awaited(pipeline, each))
-            charge(latest, each, 1);
-    if (awaiting && others == pipeline->member_count - 1)
-        charge(awaiting, latest, others);
+    for (const struct member *each = pipeline->members; latest && each < end; each++)
+        if (!has_awaited(pipeline, each) && last > each->taken + BLAME_NS)
+            latest->control->caused_ring_wait_ns += last - each->taken;
 }
 
 /* Of a call's first chunk. */

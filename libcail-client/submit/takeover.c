@@ -52,10 +52,11 @@ void takeover_await(struct cail_request *request)
 
     if (request->awaited || !takeover_is_possible(request, 0))
         return;
-    request->awaited = true;
-    group->control->awaited = request->position + 1;
 
     const uint64_t now = clock_now();
+    request->awaited = true;
+    atomic_store_explicit(&group->control->awaited_at, now, memory_order_relaxed);
+    group->control->awaited = request->position + 1;
     /* For `cailctl stalls`, as the daemon has no piece to go by. */
     if (request->posted == 0 && request->lazy)
         atomic_store_explicit(&group->control->waiting_since, now, memory_order_relaxed);
@@ -73,7 +74,7 @@ void takeover_await_rank(struct cail_request *request, struct control_block *abs
         const uint64_t waited = clock_now() - request->absent_since;
 
         if (waited > BLAME_NS)
-            request->absent->caused_wait_ns += waited;
+            request->absent->caused_ring_wait_ns += waited;
     }
     request->absent = absent;
 }

@@ -21,7 +21,7 @@
 #define DOMAIN_RANKS_MAX 16
 #define UNDO_BYTES (256 << 10) /* a chunk of any buffer, on one node */
 #define RELAY_PAYLOAD 40       /* of each rank: what shares a cache line with its sequence number */
-/* Shorter waits are jitter, and are not added to a late rank's caused_wait_ns. */
+/* Shorter waits are jitter, and are not charged to a late rank. */
 #define BLAME_NS 100000
 
 enum space {
@@ -104,9 +104,10 @@ struct control_block {
     /* From the rank to the daemon, and to ranks that run its pieces. */
     alignas(64) _Atomic uint32_t tail;
     _Atomic uint32_t ping;
-    _Atomic uint32_t undo;    /* where its segment has UNDO_BYTES for the daemon, or 0 */
-    _Atomic uint64_t backlog; /* where its shared memory has a struct backlog, or 0 */
-    _Atomic uint64_t awaited; /* one more than the position of a call that it waits for */
+    _Atomic uint32_t undo;       /* where its segment has UNDO_BYTES for the daemon, or 0 */
+    _Atomic uint64_t backlog;    /* where its shared memory has a struct backlog, or 0 */
+    _Atomic uint64_t awaited;    /* one more than the position of a call that it waits for */
+    _Atomic uint64_t awaited_at; /* clock_now() when it began to; written first */
 
     /* From the daemon to the rank. */
     alignas(64) _Atomic uint32_t asleep;
@@ -118,10 +119,12 @@ struct control_block {
 
     /* Between ranks, and seldom written. */
     alignas(64) _Atomic uint32_t mailbox_sleepers;
-    _Atomic uint32_t left;           /* the rank posts no further step */
-    uint32_t cache_domain;           /* set before the rank joins */
-    _Atomic uint32_t processor;      /* one more than that on which it last yielded, or 0 */
-    _Atomic uint64_t caused_wait_ns; /* how long others have waited for this rank */
+    _Atomic uint32_t left;      /* the rank posts no further step */
+    uint32_t cache_domain;      /* set before the rank joins */
+    _Atomic uint32_t processor; /* one more than that on which it last yielded, or 0 */
+    /* The sum of the others' waits for this rank: */
+    _Atomic uint64_t caused_wait_ns;      /* in assisted calls, and of other nodes */
+    _Atomic uint64_t caused_ring_wait_ns; /* in calls that go through the ring */
 
     /* Written in every call, and seldom read. */
     alignas(64) _Atomic uint32_t finished_sequence;

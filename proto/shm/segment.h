@@ -21,7 +21,7 @@
 
 /* Covers this file, the others in its folder and call_chunk_bytes(). A new
  * collective or algorithm moves the counters, and so raises it. */
-#define SEGMENT_VERSION (12 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
+#define SEGMENT_VERSION (13 + CAIL_COLLECTIVE_COUNT + CAIL_ALGORITHM_COUNT)
 
 #define CONTROL_BLOCKS_MAX 16384
 #define OUTBOXES_MAX 32 /* one for each of the first control blocks */

@@ -117,8 +117,18 @@ SITE late_start(void)
 struct habit {
     bool polls;
     bool shares_memory;
-    useconds_t before_start, before_wait;
+    bool passes_message; /* before the wait, from the late rank to the next */
+    bool synchronises;   /* at the end, so that the ranks match their calls, and not cail-report */
+    useconds_t before_start, before_wait, after_wait;
 };
+
+static void pass_message(void)
+{
+    if (rank == late_rank)
+        MPI_Send(NULL, 0, MPI_INT, rank + 1, 0, MPI_COMM_WORLD);
+    if (rank == late_rank + 1)
+        MPI_Recv(NULL, 0, MPI_INT, late_rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
 
 /* One call at a time on each of @comms. All of them include rank 0. */
 static void late_requests(struct habit habit, const MPI_Comm *comms, int comm_count)
@@ -137,6 +147,8 @@ static void late_requests(struct habit habit, const MPI_Comm *comms, int comm_co
         for (int i = 0; i < comm_count; i++)
             MPI_Iallreduce(MPI_IN_PLACE, sums + (size_t)i * LARGE, LARGE, MPI_INT, MPI_MIN,
                            comms[i], &requests[i]);
+        if (habit.passes_message)
+            pass_message();
         usleep(habit.before_wait);
         for (int done = 0; habit.polls && !done;)
             MPI_Testall(comm_count, requests, &done, MPI_STATUSES_IGNORE);
@@ -144,7 +156,10 @@ static void late_requests(struct habit habit, const MPI_Comm *comms, int comm_co
         for (int i = 0; i < comm_count * LARGE; i++)
             if (sums[i] != i + round)
                 MPI_Abort(MPI_COMM_WORLD, 1);
+        usleep(habit.after_wait);
     }
+    if (habit.synchronises)
+        punctual_sum(MPI_COMM_WORLD, 1, 0);
     if (habit.shares_memory)
         MPI_Free_mem(sums);
 }
@@ -187,6 +202,37 @@ static void first_is_less_late(void)
 static void overlapped(void)
 {
     late_in_world((struct habit){ .before_wait = DELAY_US / 2 });
+}
+
+static void halo(void)
+{
+    late_in_world((struct habit){ .passes_message = true,
+                                  .synchronises = true,
+                                  .before_wait = rank == late_rank + 1 ? DELAY_US / 50 : 0 });
+}
+
+/* Rank 0 is the last to wait, but the call has gone on without it. */
+static void first_overlaps_more(void)
+{
+    late_in_world((struct habit){ .shares_memory = true,
+                                  .before_wait = rank == 0 ? 3 * DELAY_US / 2 : 0,
+                                  .after_wait = rank == 0 ? 0 : DELAY_US });
+}
+
+/* Rank 0 starts in time, but keeps its data back for longer than the late rank does. */
+static void first_waits_late(void)
+{
+    late_in_world(
+        (struct habit){ .synchronises = true, .before_wait = rank == 0 ? 2 * DELAY_US : 0 });
+}
+
+/* Rank 0 polls, and is the last of those that do. */
+static void several_wait(void)
+{
+    late_in_world((struct habit){ .polls = rank % 2 == 0 && rank != late_rank,
+                                  .before_start = rank == 0   ? DELAY_US / 8
+                                                  : rank == 3 ? DELAY_US / 2 - 10000
+                                                              : 0 });
 }
 
 static void in_a_pair(void)
@@ -395,6 +441,10 @@ int main(int argc, char **argv)
         { "others_share_memory", others_share_memory },
         { "first_is_less_late", first_is_less_late },
         { "overlapped", overlapped },
+        { "halo", halo },
+        { "first_overlaps_more", first_overlaps_more },
+        { "first_waits_late", first_waits_late },
+        { "several_wait", several_wait },
         { "in_a_pair", in_a_pair },
         { "in_several", in_several },
         { "late_once", late_once },

@@ -222,11 +222,14 @@ assert_wait_is_counted() { report ".jobs[0].latest.caused_wait_seconds > 0.5 * $
 @test "with no report, a rank is named that is late only for non-blocking calls" {
     local name
     start_daemon
-    for name in awaited polled some_poll others_{poll,share_memory} first_is_less_late in_a_pair; do
+    for name in awaited polled some_poll others_{poll,share_memory} first_is_less_late in_a_pair \
+        several_wait; do
         SLURM_JOB_ID=$name mpi_run 4 "$JOB" "$name" 1 >slept 2>errors
         assert_latest 1 "$name"
-        # In these, not every rank's wait is counted, or it is shorter than the delay.
-        [[ $name == @(some_poll|first_is_less_late) ]] || assert_wait_is_counted
+        # In these, some ranks' waits are shorter than the delay.
+        [[ $name == @(several_wait|first_is_less_late) ]] || assert_wait_is_counted
+        # Scripts compare this between nodes, so it must not grow with their ranks.
+        report '.jobs[0] | .slowest.caused_wait_seconds < 1.2 * .wall_seconds' true
     done
 
     SLURM_JOB_ID=several mpi_run 4 "$JOB" in_several 1 >slept 2>errors
@@ -262,6 +265,17 @@ is_late_but_unnamed() { cailctl jobs --json | jq -e '.jobs[0] | .slowest and .la
     CAIL_NONBLOCKING=0 on_one_node 3 "$JOB" overlapped 2
     assert_counter .allreduce.calls 24
     assert_contains "$(tail -n 1 errors)" 'limit: rank 2 is late'
+}
+
+@test "the last rank to wait for a non-blocking call is blamed only if it held the call up" {
+    start_daemon
+    on_one_node 4 "$JOB" halo 1
+    assert_contains "$(tail -n 1 errors)" 'limit: rank 1 is late'
+    on_one_node 4 "$JOB" first_overlaps_more 1
+    assert_contains "$(tail -n 1 errors)" 'limit: rank 1 is late'
+    on_one_node 4 "$JOB" first_waits_late 1
+    assert_contains "$(tail -n 1 errors)" 'limit: rank 0 is late'
+    assert_counter '.allreduce.calls >= 96' true
 }
 
 @test "the timing of quick calls makes few allreduces of its own" {
