@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# tools/take-figures, in a tree whose tools/compare is a stand-in.
+# tools/take-figures, in a tree whose benchmarks are stand-ins.
 load ../helpers
 
 # Its compare writes a row, and fails for the section named late.
@@ -25,6 +25,24 @@ SCRIPT
     assert_contains "$(<out/host.log)" 'exit status 1 from'
     run -0 tree/tools/take-figures . out network
     assert_equal "$(xargs <out/results.csv)" 'section defaults late network peers'
+}
+
+@test "PyTorch's figures under MPS are kept only if a server ran, and MPS is stopped" {
+    make_tree
+    mkdir -p tree/tests/pytorch bin
+    # shellcheck disable=SC2016 # the stand-ins' own variables
+    {
+        printf '#!/bin/sh\necho "mps=${CUDA_MPS_PIPE_DIRECTORY:+on}" >"$1"' >tree/tests/pytorch/benchmark
+        printf '#!/bin/sh\n[ "$1" ] || { cat >>told; echo "$SERVER"; }' >bin/nvidia-cuda-mps-control
+    }
+    chmod +x tree/tests/pytorch/benchmark bin/*
+    PATH=$TEST_DIR/bin:$PATH
+
+    SERVER='' run -1 tree/tools/take-figures . out pytorch
+    [[ ! -e out/pytorch-mps.jsonl ]]
+    SERVER=77 run -0 tree/tools/take-figures . out pytorch
+    assert_equal "$(cat out/pytorch.jsonl out/pytorch-mps.jsonl | xargs)" 'mps= mps=on'
+    assert_equal "$(xargs <out/told)" 'get_server_list quit get_server_list quit'
 }
 
 @test "take-figures refuses what it cannot use before it runs anything" {
