@@ -47,7 +47,8 @@ static inline uint8_t size_class_of(uint64_t bytes)
 struct timed_call {
     int64_t began;   /* in ticks; in a tail, its arrival */
     int64_t blocked; /* the ticks in it */
-    /* If it is non-blocking: the ticks spent elsewhere, and those until its first test or wait. */
+    /* If it is non-blocking: the ticks spent elsewhere, in all and before its first test or wait.
+     */
     int64_t away, untested;
     uint64_t bytes : 47, synchronises : 1, row : 16;
 };
@@ -60,7 +61,7 @@ struct arrivals {
 static inline struct arrivals arrivals_of(const struct timed_call *call, int64_t start,
                                           double ns_per_tick)
 {
-    const uint64_t delay = (uint64_t)((double)call->untested * ns_per_tick / ARRIVAL_NS);
+    const uint64_t delay = (uint64_t)(int64_t)((double)call->untested * ns_per_tick / ARRIVAL_NS);
 
     return (struct arrivals){ start, (int64_t)(((uint64_t)start + (delay << ARRIVAL_RANK_BITS)) &
                                                INT64_MAX) };

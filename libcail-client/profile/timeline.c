@@ -327,8 +327,8 @@ void cail_timed_request_block(const struct cail_timed_request *request, uint64_t
     pthread_mutex_lock(&totals.lock);
     struct timed_call *call = call_of(request);
     if (call) {
-        call->untested = call->untested ?: (int64_t)began - call->began;
         call->away = (int64_t)began - call->began - call->blocked;
+        call->untested = call->untested ?: call->away;
         call->blocked += ticks;
     } else {
         totals.rows[request->row].tally.blocked +=

@@ -377,6 +377,19 @@ static void gathers(void)
     MPI_Allgather(input, LARGE / size, MPI_INT, output, LARGE / size, MPI_INT, MPI_COMM_WORLD);
 }
 
+/* MPI copies a rank's own block when the call starts. */
+static void slow_start(void)
+{
+    static char sent[4 << 20], received[sizeof(sent)];
+    const int block = (int)sizeof(sent) / size;
+    MPI_Request request;
+
+    for (int round = 0; round < 20; round++) {
+        MPI_Ialltoall(sent, block, MPI_BYTE, received, block, MPI_BYTE, MPI_COMM_WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+}
+
 static void alternating(void)
 {
     for (int round = 0; round < 100; round++) {
@@ -459,6 +472,7 @@ int main(int argc, char **argv)
         { "few", few },
         { "exchanges", exchanges },
         { "gathers", gathers },
+        { "slow_start", slow_start },
         { "alternating", alternating },
         { "many_communicators", many_communicators },
         { "many_sites", many_sites },

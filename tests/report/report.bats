@@ -278,6 +278,12 @@ is_late_but_unnamed() { cailctl jobs --json | jq -e '.jobs[0] | .slowest and .la
     assert_counter '.allreduce.calls >= 96' true
 }
 
+@test "a rank's work in starting a non-blocking call is transfer" {
+    start_daemon
+    on_one_node 1 "$JOB" slow_start
+    report '.collectives.alltoall | [.calls, .wait_seconds < 0.01 * .transfer_seconds]' '[20,true]'
+}
+
 @test "the timing of quick calls makes few allreduces of its own" {
     start_daemon
     count_native_calls
