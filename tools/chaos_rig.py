@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import platform
 import re
 import signal
 import struct
@@ -21,6 +22,8 @@ TALLY = struct.Struct("3Q")  # struct tally of chaos_job.c: calls, wrong, pause_
 DAWDLE_US = 10000
 # More than can have been in flight, so that they were started after the fault had been healed.
 PROOF_CALLS = 4
+GLIBC = tuple(int(part) for part in re.findall(r"\d+", platform.libc_ver()[1]))
+GUARDS_WRITES = platform.machine() == "x86_64" and GLIBC >= (2, 35)
 STOPPING = threading.Event()
 
 
@@ -56,6 +59,13 @@ class Layout:
     @property
     def map(self) -> str:
         return ",".join(map(str, self.node_of_rank))
+
+    @property
+    def has_unguarded_writes(self) -> bool:
+        """As docs/reliability.md lists them."""
+        forced = not self.default_routing and {self.allreduce, self.alltoall} != {"auto"}
+        return self.memory == "device" or (
+            self.memory == "shared" and (self.nodes > 1 or forced or not GUARDS_WRITES))
 
     def __str__(self) -> str:
         routing = "default routing" if self.default_routing else f"{self.allreduce}, {self.alltoall}"
@@ -272,9 +282,9 @@ class Job:
 
     def explain_failure(self, fault: str) -> str:
         """Name the documented case that has ended the job, or raise."""
-        memory, output = self.cluster.layout.memory, self.output()
-        lost = f"in place, {memory})" in output and "overwriting part of its input" in output
-        at_risk = memory in ("shared", "device")
+        layout, output = self.cluster.layout, self.output()
+        lost = re.search(rf", in place, .*{layout.memory}\): .*overwriting part of its input", output)
+        at_risk = layout.has_unguarded_writes
         if at_risk and fault in ("kill", "freeze") and lost:
             return "input lost"
         if at_risk and fault == "freeze" and "may yet write" in output:

@@ -26,6 +26,43 @@ chaos() { TMPDIR=$TEST_DIR "$SOURCE/tools/chaos" --preload "$SHIM" "$@" 3>&-; }
     assert_contains "$output" '--seed 1 --round 0'
 }
 
+# Random faults seldom lose an input, so a stand-in for the shim does it.
+@test "a lost input is excused only where the manual lists it" {
+    skip_if_sanitized 'the stand-in has nothing to sanitize'
+    start_cluster 1
+    PYTHONPATH=$SOURCE/tools python3 -B - "$BUILD/tests/client" "$CLUSTER" 3>&- <<'PYTHON'
+import sys
+from dataclasses import replace
+from pathlib import Path
+from chaos_rig import GUARDS_WRITES, Cluster, Failure, Job, Layout
+
+built, folder = map(Path, sys.argv[1:])
+forced = Layout([0, 0], True, "shared", "ring", "auto", default_routing=False, channels=2)
+cluster = Cluster(folder, 0, forced, "none", 1)
+job = Job(cluster, built / "chaos_job", f"{built}/.libs/liblose-input.so")
+
+def end_job(seed, memory):
+    job.start(seed)
+    assert job.mpirun.wait() == 4 and f"{memory}): an in-place call" in job.output(), job.output()
+
+def verdict(fault, **changes):
+    cluster.layout = replace(forced, **changes)
+    try:
+        return job.explain_failure(fault)
+    except Failure:
+        return "fails"
+
+end_job(6, "ordinary")
+assert verdict("kill") == "fails"
+end_job(4, "shared")
+assert verdict("kill") == verdict("freeze") == "input lost"
+assert verdict("kill", allreduce="auto", node_of_rank=[0, 1]) == "input lost"
+assert verdict("drain") == "fails"
+if GUARDS_WRITES:
+    assert verdict("kill", allreduce="auto") == verdict("kill", default_routing=True) == "fails"
+PYTHON
+}
+
 # bats test_tags=soak
 @test "no fault ends a job on the shared heap" {
     skip_if_sanitized 'the shared heap stands aside'
