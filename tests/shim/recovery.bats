@@ -44,7 +44,8 @@ export CAIL_MIN_MSG_SIZE=0
     start_cluster 2 --set tuning.recovery=check
     assert_expected cluster_run 4 cyclic "$BUILD/tests/shim/rescues" on_two_nodes 2>errors
     assert_lines errors '[cail WARN] continuing on native MPI: the test cut the call short' 1
-    assert_lines errors '[cail ERROR] an in-place call failed' 8
+    # tools/chaos knows the error by these words.
+    assert_lines errors '[cail ERROR] an in-place call failed after overwriting part of its input' 8
 }
 
 @test "rescues that overlap on several communicators give one warning" {
