@@ -60,10 +60,11 @@ class Layout:
     def map(self) -> str:
         return ",".join(map(str, self.node_of_rank))
 
-    @property
-    def has_unguarded_writes(self) -> bool:
+    def has_unguarded_writes(self, *collectives: str) -> bool:
         """As docs/reliability.md lists them."""
-        forced = not self.default_routing and {self.allreduce, self.alltoall} != {"auto"}
+        algorithms = {"allreduce": self.allreduce, "alltoall": self.alltoall}
+        forced = not self.default_routing and any(
+            algorithms.get(name, "auto") != "auto" for name in collectives)
         return self.memory == "device" or (
             self.memory == "shared" and (self.nodes > 1 or forced or not GUARDS_WRITES))
 
@@ -283,10 +284,12 @@ class Job:
     def explain_failure(self, fault: str) -> str:
         """Name the documented case that has ended the job, or raise."""
         layout, output = self.cluster.layout, self.output()
-        lost = re.search(rf", in place, .*{layout.memory}\): .*overwriting part of its input", output)
-        at_risk = layout.has_unguarded_writes
-        if at_risk and fault in ("kill", "freeze") and lost:
+        lost = re.findall(rf"(\w+) of \d+, in place, .*{layout.memory}\): "
+                          ".*overwriting part of its input", output)
+        if fault in ("kill", "freeze") and lost and layout.has_unguarded_writes(*lost):
             return "input lost"
+        # The abort does not name its call.
+        at_risk = layout.has_unguarded_writes("allreduce", "alltoall")
         if at_risk and fault == "freeze" and "may yet write" in output:
             return "aborted"
         raise Failure(f"the job failed after a {fault}:\n{output}")

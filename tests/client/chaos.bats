@@ -31,10 +31,10 @@ chaos() { TMPDIR=$TEST_DIR "$SOURCE/tools/chaos" --preload "$SHIM" "$@" 3>&-; }
     skip_if_sanitized 'the stand-in has nothing to sanitize'
     start_cluster 1
     PYTHONPATH=$SOURCE/tools python3 -B - "$BUILD/tests/client" "$CLUSTER" 3>&- <<'PYTHON'
-import sys
+import os, sys
 from dataclasses import replace
 from pathlib import Path
-from chaos_rig import GUARDS_WRITES, Cluster, Failure, Job, Layout
+from chaos_rig import Cluster, Failure, Job, Layout
 
 built, folder = map(Path, sys.argv[1:])
 forced = Layout([0, 0], True, "shared", "ring", "auto", default_routing=False, channels=2)
@@ -58,8 +58,23 @@ end_job(4, "shared")
 assert verdict("kill") == verdict("freeze") == "input lost"
 assert verdict("kill", allreduce="auto", node_of_rank=[0, 1]) == "input lost"
 assert verdict("drain") == "fails"
-if GUARDS_WRITES:
-    assert verdict("kill", allreduce="auto") == verdict("kill", default_routing=True) == "fails"
+glibc = tuple(map(int, os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")[:2]))
+unforced = "fails" if os.uname().machine == "x86_64" and glibc >= (2, 35) else "input lost"
+assert verdict("kill", allreduce="auto") == verdict("kill", default_routing=True) == unforced
+assert verdict("kill", allreduce="auto", alltoall="bruck") == unforced
+
+lost = job.output()
+def log(text):
+    (folder / "job.log").write_text(text)
+
+for words in ", in place", "overwriting part of its input":
+    log(lost.replace(words, ""))
+    assert verdict("kill") == "fails"
+log(lost.replace("shared)", "device)"))
+assert verdict("kill", allreduce="auto", memory="device") == "input lost"
+log("aborting, because the daemon may yet write to the receive buffer")
+assert verdict("freeze") == verdict("freeze", allreduce="auto", alltoall="bruck") == "aborted"
+assert verdict("kill") == verdict("freeze", memory="heap") == "fails"
 PYTHON
 }
 
